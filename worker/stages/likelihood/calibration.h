@@ -1,0 +1,44 @@
+#pragma once
+
+// Learns from a subset of the particles everything that the likelihood assumes about the data.
+
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/stages/likelihood/problem.h"
+
+namespace thaw::likelihood {
+
+struct ContrastComponent {
+  double weight = 0;
+  double mean = 0;
+  double sigma = 0;
+};
+
+// Plain data: frozen once per job and sent to every shard.
+struct Calibration {
+  // Relative noise power in shell s, at s / (box · pixel) per Å. Each image has its own level.
+  std::vector<double> noise_spectrum;
+  // +1 if particles are bright, −1 if dark.
+  int contrast_sign = 1;
+  // A Gaussian mixture for the factor from template to image, in units of the image's noise.
+  std::vector<ContrastComponent> contrast;
+  // The centring error follows an isotropic Student t distribution.
+  double shift_scale_angstrom = 0;
+  double shift_degrees_of_freedom = 0;
+  double band_limit_angstrom = 0;
+  // For the report: the 5%, 50% and 95% points of a particle's matched-filter signal over noise.
+  std::vector<double> signal_to_noise;
+};
+
+// How many particles, drawn at random from the table, Calibrate wants.
+int CalibrationSubsetSize(const Settings& settings);
+
+// Uses all cores; the result does not depend on their number. kInvalidArgument names a model that
+// is empty, larger than the box, or lacks the stated symmetry, before any heavy work.
+absl::StatusOr<Calibration> Calibrate(const Settings& settings, const Models& models,
+                                      std::span<const Particle> subset,
+                                      const ProgressCallback& progress);
+
+}  // namespace thaw::likelihood

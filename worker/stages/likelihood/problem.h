@@ -1,0 +1,57 @@
+#pragma once
+
+// What the likelihood is computed from, free of any file format.
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/physics/ctf.h"
+#include "worker/physics/pose.h"
+#include "worker/physics/volume.h"
+
+namespace thaw::likelihood {
+
+// A Gaussian prior on the mean defocus, centred on each particle's own value.
+struct DefocusPrior {
+  double sigma_angstrom = 0;
+};
+
+struct Settings {
+  int box_pixels = 0;
+  double pixel_angstrom = 0;
+  std::string symmetry = "C1";
+  // If set, orientations have a prior of this width around each particle's pose, and shifts are
+  // centred on its origin.
+  std::optional<double> local_sigma_degrees;
+  // If set, defocus is integrated over.
+  std::optional<DefocusPrior> defocus;
+  // If set, replaces the learned band limit.
+  std::optional<double> band_limit_angstrom;
+  // Divides the tolerance at which the search stops refining.
+  double effort = 1;
+  uint64_t seed = 0;
+};
+
+// Models are loaded one at a time, since hundreds of maps do not fit in memory. They share one
+// frame and one density scale, but may differ in box and voxel size.
+struct Models {
+  std::vector<std::string> names;  // For messages.
+  // Thread-safe.
+  std::function<absl::StatusOr<Volume>(int index)> load;
+};
+
+struct Particle {
+  int64_t row = 0;           // In the input table, from 0. Keys the random draws.
+  std::vector<float> image;  // box × box finite values, x fastest.
+  Ctf ctf;
+  std::optional<Pose> pose;  // Needed for a local search.
+};
+
+// Receives the share of the work done, from any thread. Returns false to cancel.
+using ProgressCallback = std::function<bool(double share)>;
+
+}  // namespace thaw::likelihood

@@ -1,1 +1,2 @@
 add_subdirectory(physics)
+add_subdirectory(io)

@@ -1,0 +1,1 @@
+thaw_library(thaw_file SOURCES file.cc)

@@ -28,6 +28,7 @@ function(thaw_library name)
   target_link_libraries(${name} PUBLIC absl::statusor absl::strings absl::str_format ${arg_LINKS})
 endfunction()
 
+add_subdirectory(proto)
 add_subdirectory(worker)
 
 include(CTest)

@@ -12,3 +12,5 @@ function(thaw_test name)
   target_link_libraries(${name} PRIVATE GTest::gmock_main ${arg_LINKS})
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 endfunction()
+
+add_subdirectory(support)

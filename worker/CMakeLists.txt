@@ -1,2 +1,3 @@
 add_subdirectory(physics)
 add_subdirectory(io)
+add_subdirectory(stages)

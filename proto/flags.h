@@ -1,0 +1,48 @@
+#pragma once
+
+// Reads the annotations of options.proto, for the command line, the worker and the manual.
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "google/protobuf/message.h"
+#include "proto/options.pb.h"
+
+namespace thaw {
+
+// One option within a message, at any depth. It points into that message.
+struct Flag {
+  google::protobuf::Message* owner;
+  const google::protobuf::FieldDescriptor* field;
+
+  const FlagInfo& info() const { return field->options().GetExtension(flag); }
+  std::string name() const;  // Without the dashes in front.
+
+  // As a user would type them. Empty if the option is unset and has no default.
+  std::vector<std::string> Values() const;
+  // An enum's values, as typed.
+  std::vector<std::string> Choices() const;
+  // Such as "from 2 to 64". Empty if any number will do.
+  std::string Range() const;
+
+  // Sets the option, or appends to a repeated one. kInvalidArgument names the flag.
+  absl::Status Parse(const std::string& text) const;
+};
+
+// In the order declared, with nested messages flattened.
+std::vector<Flag> FlagsOf(google::protobuf::Message& options);
+
+// Checks required options and ranges, and writes out the defaults, so that equal jobs have equal
+// bytes. kInvalidArgument names the flag.
+absl::Status NormalizeOptions(google::protobuf::Message& options);
+
+struct NamedFile {
+  std::string name;
+  std::vector<std::string> beside;
+};
+
+// The input files that these options name, each once.
+std::vector<NamedFile> FilesNamedIn(const google::protobuf::Message& options);
+
+}  // namespace thaw

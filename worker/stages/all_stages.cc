@@ -1,0 +1,10 @@
+#include "worker/stages/all_stages.h"
+
+namespace thaw {
+
+Registry AllStages() {
+  Registry registry;
+  return registry;
+}
+
+}  // namespace thaw

@@ -14,3 +14,4 @@ function(thaw_test name)
 endfunction()
 
 add_subdirectory(support)
+add_subdirectory(worker/io/report)

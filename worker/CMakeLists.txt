@@ -1,3 +1,4 @@
 add_subdirectory(physics)
 add_subdirectory(io)
 add_subdirectory(stages)
+add_subdirectory(io/report)

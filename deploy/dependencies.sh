@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Installs the Debian 12 packages that are missing for building, testing and trying thaw.
+# With --lint, also the formatters and linters. Needs root or sudo only if something is missing.
+set -euo pipefail
+
+packages=(
+  # Building
+  ccache cmake g++ make mold ninja-build pkg-config protobuf-compiler protobuf-compiler-grpc
+  # The service
+  libabsl-dev libcli11-dev libgrpc++-dev libprotobuf-dev libspdlog-dev libsqlite3-dev
+  libsqlitecpp-dev libssl-dev nlohmann-json3-dev
+  # Computation
+  libdnnl-dev libeigen3-dev libfftw3-dev libhwy-dev
+  # Files and reports
+  gemmi-dev libjs-vega libpng-dev tao-pegtl-dev zlib1g-dev
+  # Tests, benchmarks and the demo
+  libbenchmark-dev libgmock-dev libgtest-dev python3 python3-numpy
+)
+case "${1-}" in
+  "") ;;
+  --lint) packages+=(clang-format-19 clang-tidy-19 git libomp-19-dev mypy python3-venv shellcheck) ;;
+  *) echo "usage: $0 [--lint]" >&2; exit 2 ;;
+esac
+
+if ! command -v apt-get >/dev/null; then
+  echo "This is not Debian. Install the equivalents of these packages, then build with" >&2
+  echo "cmake --preset release && cmake --build build: ${packages[*]}" >&2
+  exit 1
+fi
+
+missing=()
+for package in "${packages[@]}"; do
+  dpkg-query --show --showformat '${db:Status-Status}\n' "$package" 2>/dev/null |
+    grep -x installed >/dev/null || missing+=("$package")
+done
+((${#missing[@]} > 0)) || exit 0
+
+as_root=()
+if ((EUID != 0)); then
+  if ! command -v sudo >/dev/null; then
+    echo "Ask an administrator to run: apt-get install ${missing[*]}" >&2
+    exit 1
+  fi
+  as_root=(sudo)
+fi
+echo "Installing ${missing[*]}"
+"${as_root[@]}" apt-get update -qq
+"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+  apt-get install -qq --yes --no-install-recommends -o Dpkg::Use-Pty=0 "${missing[@]}"

@@ -1,0 +1,248 @@
+#include "worker/io/mrc.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <optional>
+#include <vector>
+
+#include "proto/status_macros.h"
+#include "worker/io/file_kind.h"
+#include "worker/io/gzip.h"
+#include "worker/io/numbers.h"
+
+namespace thaw::io {
+namespace {
+
+constexpr int kHeaderBytes = 1024;
+constexpr int kLargestMapSize = 1024;
+
+// Positions in the header, in four-byte words.
+enum Word {
+  kSize = 0,
+  kMode = 3,
+  kSampling = 7,
+  kCellLengths = 10,
+  kCellAngles = 13,
+  kAxes = 16,
+  kMinimum = 19,
+  kMaximum = 20,
+  kMean = 21,
+  kSpaceGroup = 22,
+  kExtendedBytes = 23,
+  kVersion = 27,
+  kImodStamp = 38,
+  kImodFlags = 39,
+  kMapWord = 52,
+  kMachineStamp = 53,
+  kDeviation = 54,
+};
+
+// IEEE binary16.
+struct Half {
+  uint16_t bits;
+
+  explicit operator float() const {
+    const uint32_t shifted = (bits & 0x7FFFU) << 13;
+    const float magnitude = (bits & 0x7C00U) == 0x7C00U
+                                ? std::bit_cast<float>(shifted | 0x7F800000U)
+                                : std::bit_cast<float>(shifted) * 0x1p112F;
+    return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
+  }
+};
+
+// 0 for a mode that is not read.
+int BytesPerValue(int mode) {
+  if (mode == 1 || mode == 6 || mode == 12) return 2;
+  return mode == 0 ? 1 : mode == 2 ? 4 : 0;
+}
+
+// In floating point, since a damaged header's product overflows any integer.
+double NeededBytes(const MrcHeader& header) {
+  return header.data_offset +
+         1.0 * header.columns * header.rows * header.sections * BytesPerValue(header.mode);
+}
+
+std::optional<MrcHeader> Decode(const std::string& bytes, bool big_endian) {
+  const auto integer = [&](int word) { return Load<int32_t>(&bytes[4 * word], big_endian); };
+  const auto real = [&](int word) { return Load<float>(&bytes[4 * word], big_endian); };
+  MrcHeader header{.columns = integer(kSize),
+                   .rows = integer(kSize + 1),
+                   .sections = integer(kSize + 2),
+                   .mode = integer(kMode),
+                   .big_endian = big_endian,
+                   .data_offset = int64_t{kHeaderBytes} + integer(kExtendedBytes)};
+  if (std::min(header.columns, header.rows) < 1 || header.sections < 0 ||
+      std::max(header.columns, header.rows) > 1 << 20 || header.mode < 0 || header.mode > 101 ||
+      header.data_offset < kHeaderBytes) {
+    return std::nullopt;
+  }
+  // Bytes are signed by the standard, but IMOD and older programs write unsigned ones.
+  header.unsigned_bytes = integer(kImodStamp) == 1146047817
+                              ? (integer(kImodFlags) & 1) == 0
+                              : real(kMinimum) >= 0 && real(kMaximum) > 127;
+  const std::array axes = {integer(kAxes), integer(kAxes + 1), integer(kAxes + 2)};
+  const bool axes_stated = std::ranges::is_permutation(axes, std::array{1, 2, 3});
+  for (int i = 0; i < 3; ++i) {
+    if (axes_stated) header.axes[i] = axes[i] - 1;
+    const double voxel = static_cast<double>(real(kCellLengths + i)) / integer(kSampling + i);
+    header.voxel_angstrom[i] = std::isfinite(voxel) && voxel > 0 ? voxel : 0;
+    const float angle = real(kCellAngles + i);
+    if (angle > 0 && std::abs(angle - 90) > 0.01) header.right_angles = false;
+  }
+  return header;
+}
+
+absl::Status CheckIsMap(const File& file, const MrcHeader& header) {
+  const auto [smallest, largest] = std::minmax({header.columns, header.rows, header.sections});
+  if (smallest < 2 || largest > kLargestMapSize) {
+    return BadInput(file.name(), "holds ", header.columns, " x ", header.rows, " x ",
+                    header.sections, " values, but a map has 2 to ", kLargestMapSize, " a side");
+  }
+  const auto [x, y, z] = header.voxel_angstrom;
+  if (!header.right_angles || std::max(std::abs(y - x), std::abs(z - x)) > 1e-3 * x) {
+    return BadInput(file.name(), "its voxels are not cubes (", x, " x ", y, " x ", z, " A",
+                    header.right_angles ? "" : ", not at right angles",
+                    "); resample it on a cubic grid");
+  }
+  return absl::OkStatus();
+}
+
+std::string Encode(std::span<const float> values, int side, double voxel_angstrom, bool stack) {
+  std::array<int32_t, kHeaderBytes / 4> words{};
+  const auto set_real = [&](int word, double value) {
+    words[word] = std::bit_cast<int32_t>(static_cast<float>(value));
+  };
+  for (int i = 0; i < 3; ++i) {
+    words[kSize + i] = i < 2 ? side : values.size() / side / side;
+    words[kSampling + i] = i == 2 && stack ? 1 : side;
+    set_real(kCellLengths + i, words[kSampling + i] * voxel_angstrom);
+    set_real(kCellAngles + i, 90);
+    words[kAxes + i] = i + 1;
+  }
+  words[kMode] = 2;
+  words[kSpaceGroup] = stack ? 0 : 1;
+  words[kVersion] = 20140;
+  words[kMapWord] = Load<int32_t>("MAP ", /*big_endian=*/false);
+  words[kMachineStamp] = 0x4444;
+  if (!values.empty()) {
+    double mean = 0;
+    double variance = 0;
+    for (const double value : values) mean += value / values.size();
+    for (const double value : values) variance += (value - mean) * (value - mean) / values.size();
+    set_real(kMinimum, std::ranges::min(values));
+    set_real(kMaximum, std::ranges::max(values));
+    set_real(kMean, mean);
+    set_real(kDeviation, std::sqrt(variance));
+  }
+  std::string bytes;
+  AppendBytes<int32_t>(words, bytes);
+  AppendBytes(values, bytes);
+  return bytes;
+}
+
+}  // namespace
+
+absl::StatusOr<MrcHeader> ReadMrcHeader(const File& file) {
+  THAW_ASSIGN_OR_RETURN(const std::string bytes, file.ReadStart(kHeaderBytes));
+  THAW_RETURN_IF_ERROR(RefuseForeignFormat(file.name(), bytes));
+  if (StartsLikeGzip(bytes)) return BadInput(file.name(), "is gzipped; unzip it first");
+  if (bytes.size() < kHeaderBytes) {
+    return BadInput(file.name(), "is cut short or not an MRC file: it has only ", bytes.size(),
+                    " bytes");
+  }
+  std::optional<MrcHeader> header = Decode(bytes, /*big_endian=*/false);
+  const std::optional<MrcHeader> swapped = Decode(bytes, /*big_endian=*/true);
+  // Only mode 0 reads the same in both orders. The wrong one then asks for absurdly many bytes.
+  if (!header || (swapped && NeededBytes(*swapped) < NeededBytes(*header))) header = swapped;
+  if (!header) return BadInput(file.name(), "is not an MRC file");
+  if (BytesPerValue(header->mode) == 0) {
+    return BadInput(file.name(), "MRC mode ", header->mode, " is not read; use 0, 1, 2, 6 or 12");
+  }
+  if (NeededBytes(*header) > file.size()) {
+    const int64_t whole = std::max<int64_t>(0, file.size() - header->data_offset) /
+                          BytesPerValue(header->mode) / header->columns / header->rows;
+    return BadInput(file.name(), "the file is cut short: its header promises ", header->sections,
+                    " images of ", header->columns, " x ", header->rows, ", but it holds ", whole);
+  }
+  return *header;
+}
+
+absl::Status ReadMrcSections(const File& file, const MrcHeader& header, int64_t first,
+                             std::span<float> out) {
+  const int64_t width = BytesPerValue(header.mode);
+  const int64_t offset = header.data_offset + first * header.columns * header.rows * width;
+  const bool big = header.big_endian;
+  if (header.mode == 2 && !big) return file.ReadAt(offset, std::as_writable_bytes(out));
+
+  std::vector<char> stored(out.size() * width);
+  THAW_RETURN_IF_ERROR(file.ReadAt(offset, std::as_writable_bytes(std::span(stored))));
+  if (header.mode == 0 && header.unsigned_bytes) LoadAll<uint8_t>(stored.data(), big, out);
+  if (header.mode == 0 && !header.unsigned_bytes) LoadAll<int8_t>(stored.data(), big, out);
+  if (header.mode == 1) LoadAll<int16_t>(stored.data(), big, out);
+  if (header.mode == 2) LoadAll<float>(stored.data(), big, out);
+  if (header.mode == 6) LoadAll<uint16_t>(stored.data(), big, out);
+  if (header.mode == 12) LoadAll<Half>(stored.data(), big, out);
+  return absl::OkStatus();
+}
+
+float SolventLevel(std::span<const float> values, const std::array<int, 3>& size) {
+  std::vector<float> faces;
+  for (int64_t z = 0; z < size[2]; ++z) {
+    for (int y = 0; y < size[1]; ++y) {
+      const bool whole_row = z == 0 || z == size[2] - 1 || y == 0 || y == size[1] - 1;
+      for (int x = 0; x < size[0]; x += whole_row ? 1 : std::max(1, size[0] - 1)) {
+        faces.push_back(values[(z * size[1] + y) * size[0] + x]);
+      }
+    }
+  }
+  const auto middle = faces.begin() + faces.size() / 2;
+  std::ranges::nth_element(faces, middle);
+  return *middle;
+}
+
+absl::StatusOr<Volume> ReadMrcMap(const FileHandle& file) {
+  THAW_ASSIGN_OR_RETURN(const FileHandle plain, Unzipped(file));
+  THAW_ASSIGN_OR_RETURN(const MrcHeader header, ReadMrcHeader(*plain));
+  THAW_RETURN_IF_ERROR(CheckIsMap(*file, header));
+  const std::array stored_size = {header.columns, header.rows, header.sections};
+  std::vector<float> stored(int64_t{header.columns} * header.rows * header.sections);
+  THAW_RETURN_IF_ERROR(ReadMrcSections(*plain, header, 0, stored));
+  const auto bad = std::ranges::find_if_not(stored, [](float v) { return std::isfinite(v); });
+  if (bad != stored.end()) {
+    return BadInput(file->name(), "section ",
+                    (bad - stored.begin()) / header.columns / header.rows + 1,
+                    " holds a NaN or infinite value");
+  }
+
+  const int size = std::ranges::max(stored_size);
+  Volume volume{.size = size, .voxel_angstrom = header.voxel_angstrom[0]};
+  if (std::ranges::min(stored_size) == size && std::ranges::is_sorted(header.axes)) {
+    volume.values = std::move(stored);
+    return volume;
+  }
+  volume.values.assign(int64_t{size} * size * size, SolventLevel(stored, stored_size));
+  const std::array<int64_t, 3> strides = {1, size, int64_t{size} * size};
+  const auto place = [&](int axis, int index) {
+    return (index - stored_size[axis] / 2 + size / 2) * strides[header.axes[axis]];
+  };
+  auto value = stored.begin();
+  for (int section = 0; section < header.sections; ++section) {
+    for (int row = 0; row < header.rows; ++row) {
+      for (int column = 0; column < header.columns; ++column) {
+        volume.values[place(0, column) + place(1, row) + place(2, section)] = *value++;
+      }
+    }
+  }
+  return volume;
+}
+
+std::string EncodeMrcMap(const Volume& volume) {
+  return Encode(volume.values, volume.size, volume.voxel_angstrom, /*stack=*/false);
+}
+
+std::string EncodeMrcStack(std::span<const float> images, int box_pixels, double pixel_angstrom) {
+  return Encode(images, box_pixels, pixel_angstrom, /*stack=*/true);
+}
+
+}  // namespace thaw::io

@@ -1,0 +1,46 @@
+#pragma once
+
+// MRC2014 and its older relatives. Neither the suffix, the MAP word, the machine stamp nor the
+// header's statistics are needed, since real programs leave them out or get them wrong.
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "worker/io/file.h"
+#include "worker/physics/volume.h"
+
+namespace thaw::io {
+
+struct MrcHeader {
+  int columns = 0, rows = 0, sections = 0;  // Columns run fastest.
+  int mode = 2;
+  bool big_endian = false;
+  bool unsigned_bytes = false;
+  int64_t data_offset = 0;
+  std::array<int, 3> axes{0, 1, 2};        // Which of x, y, z the columns, rows, sections follow.
+  std::array<double, 3> voxel_angstrom{};  // Along x, y, z, as stated: often 0, 1 or nonsense.
+  bool right_angles = true;
+};
+
+// Also checks that the file holds all the data that the header promises.
+absl::StatusOr<MrcHeader> ReadMrcHeader(const File& file);
+
+// Reads whole sections, from number `first` (from 0) until `out` is full. Values are not checked.
+absl::Status ReadMrcSections(const File& file, const MrcHeader& header, int64_t first,
+                             std::span<float> out);
+
+// A map, gzipped or not, with x fastest and finite values. A non-cubic one is padded about its
+// centre with its solvent level. The voxel size is 0 if the header has none.
+absl::StatusOr<Volume> ReadMrcMap(const FileHandle& file);
+
+// The median over the six faces of a box of size[0] × size[1] × size[2] values, the first fastest.
+float SolventLevel(std::span<const float> values, const std::array<int, 3>& size);
+
+// The bytes of a float32 file.
+std::string EncodeMrcMap(const Volume& volume);
+std::string EncodeMrcStack(std::span<const float> images, int box_pixels, double pixel_angstrom);
+
+}  // namespace thaw::io

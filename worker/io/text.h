@@ -1,0 +1,30 @@
+#pragma once
+
+// What the readers of text formats share.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "worker/io/file.h"
+
+namespace thaw::io {
+
+// The file's text, unzipped and without a byte-order mark. kInvalidArgument if it is binary.
+absl::StatusOr<std::string> ReadText(const FileHandle& file);
+
+// Removes the first line from `text` and returns it without its ending: LF, CRLF or CR.
+std::string_view TakeLine(std::string_view& text);
+
+// The line, from 1, on which `part` starts. `part` must point into `text`.
+int64_t LineNumber(std::string_view text, std::string_view part);
+
+// A finite number that fills `word`, in any locale.
+std::optional<double> ParseNumber(std::string_view word);
+
+// A user's word, quoted and cut to a length that suits a message.
+std::string Quoted(std::string_view word);
+
+}  // namespace thaw::io

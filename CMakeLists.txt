@@ -29,6 +29,7 @@ function(thaw_library name)
 endfunction()
 
 add_subdirectory(proto)
+add_subdirectory(server)
 add_subdirectory(worker)
 
 include(CTest)

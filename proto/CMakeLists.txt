@@ -35,3 +35,24 @@ thaw_proto_library(thaw_options SOURCES
   commands.proto
 )
 thaw_library(thaw_flags SOURCES flags.cc LINKS thaw_options)
+
+find_package(CLI11 CONFIG REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(tomlplusplus CONFIG REQUIRED)
+
+set(version_source ${PROJECT_BINARY_DIR}/generated/proto/version.cc)
+add_custom_target(thaw_source_hash
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION}
+          -DOUTPUT=${version_source} -P ${CMAKE_CURRENT_SOURCE_DIR}/version.cmake
+  BYPRODUCTS ${version_source}
+  COMMENT "Hashing the worker's sources")
+thaw_library(thaw_version SOURCES ${version_source})
+
+thaw_proto_library(thaw_program_options SOURCES programs.proto LINKS thaw_options)
+thaw_library(thaw_command_line SOURCES command_line.cc
+  LINKS thaw_flags thaw_program_options thaw_version CLI11::CLI11)
+target_compile_options(thaw_command_line PRIVATE -O1)
+
+thaw_proto_library(thaw_api GRPC SOURCES service.proto LINKS gRPC::grpc++)
+thaw_library(thaw_wire SOURCES connection.cc digest.cc disk.cc process.cc profile.cc
+  LINKS thaw_api thaw_version absl::time OpenSSL::Crypto tomlplusplus::tomlplusplus)

@@ -138,6 +138,23 @@ std::vector<std::string> Flag::Values() const {
   });
 }
 
+std::string Flag::Placeholder() const {
+  const std::string more = field->is_repeated() ? "..." : "";
+  if (info().has_placeholder()) return info().placeholder() + more;
+  switch (field->cpp_type()) {
+    case FieldDescriptor::CPPTYPE_BOOL:
+      return "";
+    case FieldDescriptor::CPPTYPE_ENUM:
+      return "CHOICE";
+    case FieldDescriptor::CPPTYPE_STRING:
+      return (info().file() ? "FILE" : "TEXT") + more;
+    case FieldDescriptor::CPPTYPE_DOUBLE:
+      return "X" + more;
+    default:
+      return "N" + more;
+  }
+}
+
 std::vector<std::string> Flag::Choices() const {
   std::vector<std::string> choices;
   for (int i = 0; field->enum_type() != nullptr && i < field->enum_type()->value_count(); ++i) {
@@ -166,6 +183,12 @@ absl::Status Flag::Parse(const std::string& text) const {
     (reflection.*(field->is_repeated() ? add : set))(owner, field, value);
     return absl::OkStatus();
   });
+}
+
+std::unique_ptr<Message> CopyOf(const Message& options) {
+  std::unique_ptr<Message> copy(options.New());
+  copy->CopyFrom(options);
+  return copy;
 }
 
 std::vector<Flag> FlagsOf(Message& options) {
@@ -198,8 +221,7 @@ absl::Status NormalizeOptions(Message& options) {
 }
 
 std::vector<NamedFile> FilesNamedIn(const Message& options) {
-  const std::unique_ptr<Message> copy(options.New());
-  copy->CopyFrom(options);
+  const std::unique_ptr<Message> copy = CopyOf(options);
   std::vector<NamedFile> files;
   std::set<std::string> seen;
   for (const Flag& flag : FlagsOf(*copy)) {

@@ -2,6 +2,7 @@
 
 // Reads the annotations of options.proto, for the command line, the worker and the manual.
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,8 @@ struct Flag {
 
   // As a user would type them. Empty if the option is unset and has no default.
   std::vector<std::string> Values() const;
+  // Stands for the value in the help, such as "FILE...". Empty for a bool.
+  std::string Placeholder() const;
   // An enum's values, as typed.
   std::vector<std::string> Choices() const;
   // Such as "from 2 to 64". Empty if any number will do.
@@ -29,6 +32,12 @@ struct Flag {
   // Sets the option, or appends to a repeated one. kInvalidArgument names the flag.
   absl::Status Parse(const std::string& text) const;
 };
+
+inline const CommandInfo& CommandOf(const google::protobuf::Message& options) {
+  return options.GetDescriptor()->options().GetExtension(command);
+}
+
+std::unique_ptr<google::protobuf::Message> CopyOf(const google::protobuf::Message& options);
 
 // In the order declared, with nested messages flattened.
 std::vector<Flag> FlagsOf(google::protobuf::Message& options);

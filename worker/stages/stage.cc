@@ -9,20 +9,11 @@
 #include "proto/flags.h"
 
 namespace thaw {
-namespace {
-
-std::shared_ptr<google::protobuf::Message> Copy(const google::protobuf::Message& message) {
-  std::shared_ptr<google::protobuf::Message> copy(message.New());
-  copy->CopyFrom(message);
-  return copy;
-}
-
-}  // namespace
 
 Task::Task(std::string kind, const google::protobuf::Message& options, Blobs arguments,
            double units)
     : kind(std::move(kind)),
-      options(Copy(options)),
+      options(CopyOf(options)),
       arguments(std::move(arguments)),
       units(units) {}
 
@@ -63,7 +54,7 @@ absl::StatusOr<TaskOutcome> Registry::Run(const std::string& kind,
                                           const google::protobuf::Message& options,
                                           TaskEnvironment environment) const {
   THAW_ASSIGN_OR_RETURN(const Entry* entry, Match(kind, options));
-  const auto normalized = Copy(options);
+  const auto normalized = CopyOf(options);
   THAW_RETURN_IF_ERROR(NormalizeOptions(*normalized));
   auto files = std::make_shared<std::set<std::string>>();
   for (const NamedFile& file : FilesNamedIn(options)) files->insert(file.name);

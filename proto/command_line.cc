@@ -1,0 +1,133 @@
+#include "proto/command_line.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "proto/flags.h"
+#include "proto/status_macros.h"
+#include "proto/version.h"
+
+namespace thaw {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+
+constexpr int kHelpIndent = 32;
+constexpr int kHelpWidth = 100;
+
+std::string Wrap(const std::string& text) {
+  std::string wrapped;
+  size_t column = kHelpIndent;
+  for (const absl::string_view word : absl::StrSplit(text, ' ')) {
+    const bool fits = column + word.size() < kHelpWidth;
+    absl::StrAppend(&wrapped, wrapped.empty() ? "" : fits ? " " : "\n", word);
+    column = (fits ? column : kHelpIndent) + word.size() + 1;
+  }
+  return wrapped;
+}
+
+std::string HelpFor(const Flag& flag) {
+  std::vector<std::string> notes = {flag.info().required() ? "required" : "", flag.info().unit(),
+                                    flag.Range(), absl::StrJoin(flag.Choices(), " | ")};
+  if (!flag.Values().empty()) notes.push_back("default " + flag.Values().front());
+  std::erase(notes, "");
+  if (notes.empty()) return Wrap(flag.info().help());
+  return Wrap(absl::StrCat(flag.info().help(), " [", absl::StrJoin(notes, "; "), "]"));
+}
+
+// Each flag stores what was typed at once. The first refusal goes to `status`.
+void AddFlags(CLI::App& app, Message& options, const std::string& group, absl::Status& status) {
+  const std::vector<Flag> flags = FlagsOf(options);
+  for (const Flag& flag : flags) {
+    const std::string name = "--" + flag.name();
+    if (app.get_option_no_throw(name) != nullptr) continue;
+    const auto store = [flags, name = flag.name(), &status](const std::vector<std::string>& texts) {
+      for (const Flag& namesake : flags) {
+        if (namesake.name() != name) continue;
+        for (const std::string& text : texts) status.Update(namesake.Parse(text));
+      }
+      return true;
+    };
+    CLI::Option* option = nullptr;
+    if (flag.field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
+      const std::string negation = flag.field->default_value_bool() ? ",!--no-" + flag.name() : "";
+      option = app.add_flag_function(
+          name + negation, [store](int64_t count) { store({count > 0 ? "true" : "false"}); },
+          HelpFor(flag));
+    } else {
+      option = app.add_option(name, CLI::callback_t(store), HelpFor(flag));
+      if (flag.field->is_repeated()) option->expected(1, -1)->allow_extra_args();
+      option->option_text(flag.Placeholder());
+    }
+    option->group(group);
+  }
+}
+
+void Describe(CLI::App& app, const Message& options) {
+  const CommandInfo& info = CommandOf(options);
+  app.name(info.name())->description(info.help());
+  if (info.has_example()) app.footer("Example:\n  " + info.example());
+}
+
+absl::Status Unexpected(const std::string& word, const std::string& program, bool wants_command) {
+  const char* kind = word.starts_with('-') ? "option" : wants_command ? "command" : "argument";
+  return absl::InvalidArgumentError(
+      absl::StrCat("unknown ", kind, " '", word, "'; see '", program, " --help'"));
+}
+
+}  // namespace
+
+absl::StatusOr<Message*> ParseCommandLine(int argc, const char* const* argv, Message& program,
+                                          std::span<Message* const> commands) {
+  absl::Status status;
+  CLI::App app;
+  Describe(app, program);
+  app.allow_extras()->require_subcommand(0, 1);
+  app.get_formatter()->column_width(kHelpIndent);
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  app.set_help_flag("-h,--help", "Print this help");
+  app.set_version_flag("--version", absl::StrCat(app.get_name(), " ", Version()),
+                       "Print the version");
+  AddFlags(app, program, "Options", status);
+  std::map<const CLI::App*, Message*> command_of;
+  for (Message* command : commands) {
+    CLI::App& subcommand = *app.add_subcommand(CommandOf(*command).name())->group("Commands");
+    Describe(subcommand, *command);
+    AddFlags(subcommand, *command, "Options", status);
+    AddFlags(subcommand, program, "Options of every command", status);
+    command_of[&subcommand] = command;
+  }
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return nullptr;
+  } catch (const CLI::ParseError& error) {
+    return absl::InvalidArgumentError(error.what());
+  }
+
+  const std::vector<CLI::App*> chosen = app.get_subcommands();
+  const bool wants_command = chosen.empty() && !commands.empty();
+  if (const std::vector<std::string> extras = app.remaining(true); !extras.empty()) {
+    return Unexpected(extras.front(),
+                      app.get_name() + (chosen.empty() ? "" : " " + chosen.front()->get_name()),
+                      wants_command);
+  }
+  if (wants_command) return absl::InvalidArgumentError("name a command\n\n" + app.help());
+  THAW_RETURN_IF_ERROR(status);
+  Message* options = chosen.empty() ? &program : command_of.at(chosen.front());
+  THAW_RETURN_IF_ERROR(NormalizeOptions(*options));
+  THAW_RETURN_IF_ERROR(NormalizeOptions(program));
+  return options;
+}
+
+}  // namespace thaw

@@ -1,0 +1,124 @@
+#include "proto/disk.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <memory>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "proto/digest.h"
+#include "proto/status_macros.h"
+
+namespace thaw {
+
+namespace fs = std::filesystem;
+
+absl::Status DiskError(const char* action, const fs::path& path) {
+  return DiskError(action, path, std::error_code(errno, std::generic_category()));
+}
+
+absl::Status DiskError(const char* action, const fs::path& path, std::error_code reason) {
+  return absl::InternalError(
+      absl::StrCat("cannot ", action, " ", path.string(), ": ", reason.message()));
+}
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) close(number_);
+}
+
+absl::StatusOr<PendingFile> PendingFile::Create(const fs::path& folder, int mode) {
+  fs::path path = folder / (".pending-" + RandomToken());
+  Descriptor descriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  if (descriptor.get() < 0) return DiskError("write in", folder);
+  return PendingFile(std::move(descriptor), std::move(path));
+}
+
+PendingFile::~PendingFile() {
+  if (descriptor_.get() >= 0) unlink(path_.c_str());
+}
+
+absl::Status PendingFile::Append(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(descriptor_.get(), bytes.data(), bytes.size());
+    if (written < 0) return DiskError("write in", path_.parent_path());
+    bytes.remove_prefix(written);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PendingFile::Commit(const fs::path& path) {
+  if (fdatasync(descriptor_.get()) != 0 || rename(path_.c_str(), path.c_str()) != 0) {
+    return DiskError("write", path);
+  }
+  descriptor_ = Descriptor();
+  return absl::OkStatus();
+}
+
+absl::Status WriteWholeFile(const fs::path& path, std::string_view bytes, int mode) {
+  THAW_ASSIGN_OR_RETURN(PendingFile file, PendingFile::Create(path.parent_path(), mode));
+  THAW_RETURN_IF_ERROR(file.Append(bytes));
+  return file.Commit(path);
+}
+
+absl::Status ReadInChunks(const fs::path& path, const ChunkSink& sink) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (file.get() < 0) return DiskError("read", path);
+  const auto buffer = std::make_unique_for_overwrite<char[]>(kChunkBytes);
+  while (const ssize_t size = read(file.get(), buffer.get(), kChunkBytes)) {
+    if (size < 0) return DiskError("read", path);
+    THAW_RETURN_IF_ERROR(sink(std::string_view(buffer.get(), size)));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> ReadWholeFile(const fs::path& path) {
+  std::string bytes;
+  THAW_RETURN_IF_ERROR(ReadInChunks(path, [&](std::string_view chunk) {
+    bytes += chunk;
+    return absl::OkStatus();
+  }));
+  return bytes;
+}
+
+absl::StatusOr<std::string> Sha256OfFile(const fs::path& path) {
+  Sha256 digest;
+  THAW_RETURN_IF_ERROR(ReadInChunks(path, [&](std::string_view chunk) {
+    digest.Add(chunk);
+    return absl::OkStatus();
+  }));
+  return digest.Finish();
+}
+
+absl::Status MakeFolders(const fs::path& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  return error ? DiskError("create the folder", path, error) : absl::OkStatus();
+}
+
+absl::Status MakeEmptyFolder(const fs::path& path) {
+  std::error_code error;
+  fs::remove_all(path, error);
+  return error ? DiskError("clear", path, error) : MakeFolders(path);
+}
+
+void SyncFolder(const fs::path& path) {
+  const Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  fsync(folder.get());
+}
+
+absl::StatusOr<Descriptor> LockFile(const fs::path& path, absl::Duration patience) {
+  Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (file.get() < 0) return DiskError("write", path);
+  const absl::Time deadline = absl::Now() + patience;
+  while (flock(file.get(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK) return DiskError("lock", path);
+    if (absl::Now() >= deadline) return absl::UnavailableError(path.string() + " is locked");
+    absl::SleepFor(absl::Milliseconds(10));  // flock has no timeout.
+  }
+  return file;
+}
+
+}  // namespace thaw

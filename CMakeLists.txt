@@ -31,6 +31,7 @@ endfunction()
 add_subdirectory(proto)
 add_subdirectory(server)
 add_subdirectory(worker)
+add_subdirectory(client/cli)
 
 include(CTest)
 if(BUILD_TESTING)

@@ -8,7 +8,7 @@ packages=(
   ccache cmake g++ make mold ninja-build pkg-config protobuf-compiler protobuf-compiler-grpc
   # The service
   libabsl-dev libcli11-dev libgrpc++-dev libprotobuf-dev libspdlog-dev libsqlite3-dev
-  libsqlitecpp-dev libssl-dev nlohmann-json3-dev
+  libsqlitecpp-dev libssl-dev libtomlplusplus-dev nlohmann-json3-dev
   # Computation
   libdnnl-dev libeigen3-dev libfftw3-dev libhwy-dev
   # Files and reports

@@ -41,7 +41,8 @@ struct Connection::Stubs {
   }
 
   absl::Status Convert(const grpc::Status& status) const {
-    if (status.error_code() == grpc::UNAVAILABLE) {
+    // A server that stops cancels its calls.
+    if (status.error_code() == grpc::UNAVAILABLE || status.error_code() == grpc::CANCELLED) {
       return absl::UnavailableError("no server answers at " + profile.address);
     }
     return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};

@@ -92,6 +92,11 @@ absl::StatusOr<std::string> Sha256OfFile(const fs::path& path) {
   return digest.Finish();
 }
 
+bool IsPresent(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
 absl::Status MakeFolders(const fs::path& path) {
   std::error_code error;
   fs::create_directories(path, error);

@@ -74,6 +74,9 @@ absl::Status ReadInChunks(const std::filesystem::path& path, const ChunkSink& si
 absl::StatusOr<std::string> ReadWholeFile(const std::filesystem::path& path);
 absl::StatusOr<std::string> Sha256OfFile(const std::filesystem::path& path);
 
+// Also true of a broken link.
+bool IsPresent(const std::filesystem::path& path);
+
 absl::Status MakeFolders(const std::filesystem::path& path);
 // Creates it, or deletes what it holds.
 absl::Status MakeEmptyFolder(const std::filesystem::path& path);

@@ -191,6 +191,14 @@ std::unique_ptr<Message> CopyOf(const Message& options) {
   return copy;
 }
 
+std::vector<Message*> CommandsIn(Message& list) {
+  std::vector<Message*> commands(list.GetDescriptor()->field_count());
+  for (int i = 0; i < commands.size(); ++i) {
+    commands[i] = list.GetReflection()->MutableMessage(&list, list.GetDescriptor()->field(i));
+  }
+  return commands;
+}
+
 std::vector<Flag> FlagsOf(Message& options) {
   std::vector<Flag> flags;
   for (int i = 0; i < options.GetDescriptor()->field_count(); ++i) {

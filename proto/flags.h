@@ -39,6 +39,9 @@ inline const CommandInfo& CommandOf(const google::protobuf::Message& options) {
 
 std::unique_ptr<google::protobuf::Message> CopyOf(const google::protobuf::Message& options);
 
+// The options message of each field of a list such as commands.proto's.
+std::vector<google::protobuf::Message*> CommandsIn(google::protobuf::Message& list);
+
 // In the order declared, with nested messages flattened.
 std::vector<Flag> FlagsOf(google::protobuf::Message& options);
 

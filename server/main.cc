@@ -43,8 +43,7 @@ absl::StatusOr<fs::path> MakePrivateFolder() {
 
 // A token lasts until its file is deleted.
 absl::StatusOr<std::string> TokenFor(const fs::path& profile) {
-  std::error_code ignored;
-  if (!fs::exists(profile, ignored)) return RandomToken();
+  if (!IsPresent(profile)) return RandomToken();
   THAW_ASSIGN_OR_RETURN(const Profile known, ReadProfile(profile));
   return known.token;
 }

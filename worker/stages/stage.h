@@ -116,7 +116,7 @@ class TaskContext {
 
   // Calls make(), which returns a StatusOr of a unique or shared pointer to T, unless this worker
   // still holds the value for this job and key. It holds one value at a time. The value may keep
-  // copies of inputs() and of blobs, but no reference to the context or the options.
+  // a copy of inputs() and open files, but no blob, and no reference to the context or options.
   template <typename T, typename Make>
   absl::StatusOr<std::shared_ptr<const T>> Prepared(const std::string& key, const Make& make) {
     PreparedData& held = *environment_.prepared;

@@ -1,0 +1,38 @@
+#pragma once
+
+// The private thaw-server of a job that runs here. The server in turn keeps the worker.
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "proto/disk.h"
+#include "proto/profile.h"
+
+namespace thaw::cli {
+
+class EmbeddedServer {
+ public:
+  // Returns at once. Call it from the main thread: the server stops when that thread ends.
+  static absl::StatusOr<std::unique_ptr<EmbeddedServer>> Start(const std::filesystem::path& state,
+                                                               std::optional<int> threads);
+  ~EmbeddedServer() { Stop(); }
+
+  // Waits until the server listens.
+  absl::StatusOr<Profile> AwaitProfile();
+
+  // Returns once the server and its worker are gone, with words that continue "the server".
+  std::string Stop();
+
+ private:
+  EmbeddedServer(pid_t process, Descriptor output)
+      : process_(process), output_(std::move(output)) {}
+
+  pid_t process_;
+  Descriptor output_;
+};
+
+}  // namespace thaw::cli

@@ -1,0 +1,119 @@
+#include "client/cli/progress.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace thaw::cli {
+namespace {
+
+constexpr absl::Duration kBarInterval = absl::Milliseconds(100);
+constexpr absl::Duration kFirstLineDelay = absl::Seconds(2);
+constexpr absl::Duration kLineInterval = absl::Seconds(10);
+// A rate taken over less time than this says little.
+constexpr double kRateSeconds = 0.5;
+constexpr int kLongestBar = 30;
+constexpr int kShortestBar = 8;
+// Kept for the figures, so that the bar's length holds still while they change.
+constexpr int kFigureColumns = 48;
+constexpr char kClearLine[] = "\r\033[K";
+
+std::string TimeText(double seconds) {
+  if (seconds < 9.95) return absl::StrFormat("%.1f s", seconds);
+  if (seconds < 120) return absl::StrFormat("%.0f s", seconds);
+  if (seconds < 7200) return absl::StrFormat("%.0f min", seconds / 60);
+  return absl::StrFormat("%.1f h", seconds / 3600);
+}
+
+std::string RateText(double per_second) {
+  return absl::StrFormat("%.*f/s", per_second < 10 ? 1 : 0, per_second);
+}
+
+std::string Bar(double share, int width) {
+  if (width < kShortestBar) return "";
+  const int filled = static_cast<int>(share * width);
+  return absl::StrCat(" [", std::string(filled, '#'), std::string(width - filled, '-'), "]");
+}
+
+}  // namespace
+
+void ProgressDisplay::Show(const api::JobStatus& status) {
+  const api::StageStatus* current = nullptr;
+  for (const api::StageStatus& stage : status.stages()) {
+    if (stage.tasks_left() == 0) ShowEnded(stage);
+    if (stage.tasks_running() > 0) current = &stage;
+  }
+  if (status.lacks_worker() && !lacks_worker_) Line("Waiting for a worker: none is connected");
+  lacks_worker_ = status.lacks_worker();
+  if (current != nullptr) ShowRunning(*current);
+}
+
+void ProgressDisplay::ShowRunning(const api::StageStatus& stage) {
+  const absl::Time now = clock_();
+  const int columns = columns_();
+  const double fresh = stage.done() - stage.reused();
+  Seen& seen =
+      running_.try_emplace(stage.name(), now, fresh, columns > 0 ? now : now + kFirstLineDelay)
+          .first->second;
+  if (now < seen.next_draw) return;
+  seen.next_draw = now + (columns > 0 ? kBarInterval : kLineInterval);
+
+  const double share = stage.total() > 0 ? std::clamp(stage.done() / stage.total(), 0.0, 1.0) : 0;
+  std::string figures = absl::StrFormat(" %.0f%%", std::floor(100 * share));
+  if (!stage.unit().empty()) {
+    absl::StrAppendFormat(&figures, ", %.0f/%.0f %s", stage.done(), stage.total(), stage.unit());
+  }
+  const double seconds = absl::ToDoubleSeconds(now - seen.start);
+  if (seconds >= kRateSeconds && fresh > seen.fresh_at_start) {
+    const double rate = (fresh - seen.fresh_at_start) / seconds;
+    if (!stage.unit().empty()) absl::StrAppend(&figures, ", ", RateText(rate));
+    absl::StrAppend(&figures, ", ", TimeText((1 - share) * stage.total() / rate), " left");
+  }
+  if (columns == 0) return Line(absl::StrCat(stage.name(), ":", figures));
+
+  const int room = columns - static_cast<int>(stage.name().size()) - kFigureColumns - 4;
+  const std::string line = stage.name() + Bar(share, std::min(room, kLongestBar)) + figures;
+  out_ << kClearLine + line.substr(0, columns - 1) << std::flush;
+  bar_is_drawn_ = true;
+}
+
+void ProgressDisplay::ShowEnded(const api::StageStatus& stage) {
+  const auto seen = running_.extract(stage.name());
+  if (!ended_.insert(stage.name()).second) return;
+  if (stage.reused() >= stage.total()) return Line(stage.name() + ": reused from an earlier run");
+
+  // Several workers make the wall time the shorter one, and waiting makes it the longer.
+  double seconds = stage.seconds();
+  if (seen && seen.mapped().fresh_at_start == 0) {
+    seconds = std::min(seconds, absl::ToDoubleSeconds(clock_() - seen.mapped().start));
+  }
+  std::string line = stage.name() + ": " + TimeText(seconds);
+  if (!stage.unit().empty()) {
+    absl::StrAppendFormat(&line, " for %.0f %s", stage.total() - stage.reused(), stage.unit());
+    if (stage.reused() > 0) absl::StrAppendFormat(&line, ", after %.0f reused", stage.reused());
+  }
+  Line(line);
+}
+
+void ProgressDisplay::Line(const std::string& text) {
+  Clear();
+  out_ << text + "\n" << std::flush;
+}
+
+void ProgressDisplay::Clear() {
+  if (std::exchange(bar_is_drawn_, false)) out_ << kClearLine << std::flush;
+}
+
+int TerminalColumns() {
+  constexpr int kUsualColumns = 80;
+  winsize size = {};
+  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return 0;
+  return size.ws_col > 0 ? size.ws_col : kUsualColumns;
+}
+
+}  // namespace thaw::cli

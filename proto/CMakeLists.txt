@@ -1,4 +1,4 @@
-find_package(Protobuf REQUIRED)
+find_package(Protobuf REQUIRED GLOBAL)
 find_package(gRPC CONFIG REQUIRED)
 
 # thaw_proto_library(NAME [GRPC] SOURCES file.proto... [LINKS target...])

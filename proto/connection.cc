@@ -49,11 +49,9 @@ struct Connection::Stubs {
   }
 
   template <typename Stub, typename Request, typename Response>
-  absl::StatusOr<Response> Call(Stub& stub,
-                                grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                             Response*),
-                                const Request& request,
-                                absl::Duration deadline = absl::InfiniteDuration()) const {
+  absl::StatusOr<Response> Call(
+      Stub& stub, grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
+      const Request& request, absl::Duration deadline = absl::InfiniteDuration()) const {
     grpc::ClientContext context;
     Authorize(context);
     context.set_deadline(absl::ToChronoTime(absl::Now() + deadline));

@@ -177,6 +177,9 @@ std::string Flag::Range() const {
 
 absl::Status Flag::Parse(const std::string& text) const {
   const Reflection& reflection = *owner->GetReflection();
+  if (text.starts_with("--")) {
+    return absl::InvalidArgumentError(absl::StrCat("--", name(), " needs a value before ", text));
+  }
   return WithAccessors(*field, [&](auto get, auto /*get_repeated*/, auto set, auto add) {
     decltype((reflection.*get)(*owner, field)) value{};
     THAW_RETURN_IF_ERROR(FromText(*this, text, value));

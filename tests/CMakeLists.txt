@@ -15,3 +15,7 @@ endfunction()
 
 add_subdirectory(support)
 add_subdirectory(worker/io/report)
+add_subdirectory(client)
+add_subdirectory(end_to_end)
+add_subdirectory(server)
+add_subdirectory(worker/daemon)

@@ -62,8 +62,8 @@ std::vector<fs::path> FoldersToSearch(const fs::path& table) {
   };
   std::error_code ignored;
   const fs::path typed = fs::absolute(table, ignored);
-  for (fs::path folder : {fs::canonical(typed.parent_path(), ignored),
-                          fs::canonical(typed, ignored).parent_path()}) {
+  for (fs::path folder :
+       {fs::canonical(typed.parent_path(), ignored), fs::canonical(typed, ignored).parent_path()}) {
     while (add(folder)) folder = folder.parent_path();
   }
   add(fs::current_path(ignored));

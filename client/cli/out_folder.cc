@@ -80,7 +80,8 @@ absl::Status OutFolder::Stage(
     const fs::path path = staging() / blob.name();
     THAW_RETURN_IF_ERROR(MakeFolders(path.parent_path()));
     THAW_ASSIGN_OR_RETURN(PendingFile file, PendingFile::Create(staging()));
-    THAW_RETURN_IF_ERROR(download(blob, [&](std::string_view chunk) { return file.Append(chunk); }));
+    THAW_RETURN_IF_ERROR(
+        download(blob, [&](std::string_view chunk) { return file.Append(chunk); }));
     THAW_RETURN_IF_ERROR(file.Commit(path));
   }
   return absl::OkStatus();

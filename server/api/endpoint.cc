@@ -94,7 +94,8 @@ class JobService final : public api::Jobs::Service {
   }
 
   grpc::Status Cancel(ServerContext* context, const api::JobId* job, Empty* /*response*/) override {
-    return Serve(backend_, context, Role::kClient, [&] { return queue_.Cancel(kAdmin, job->id()); });
+    return Serve(backend_, context, Role::kClient,
+                 [&] { return queue_.Cancel(kAdmin, job->id()); });
   }
 
  private:

@@ -90,9 +90,9 @@ constexpr std::array kSchemaSteps = {R"sql(
 // A write-ahead log is not safe on a network file system, and those are too many to list.
 bool IsOnLocalDisk(const std::filesystem::path& path) {
   constexpr uint32_t kZfsMagic = 0x2fc12fc1;
-  constexpr std::array<uint32_t, 7> kLocal = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
-                                              F2FS_SUPER_MAGIC, TMPFS_MAGIC,     kZfsMagic,
-                                              OVERLAYFS_SUPER_MAGIC};
+  constexpr std::array<uint32_t, 7> kLocal = {
+      EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,    F2FS_SUPER_MAGIC,
+      TMPFS_MAGIC,      kZfsMagic,       OVERLAYFS_SUPER_MAGIC};
   struct statfs system = {};
   return statfs(path.c_str(), &system) == 0 &&
          std::ranges::count(kLocal, static_cast<uint32_t>(system.f_type)) > 0;
@@ -108,7 +108,8 @@ Database::Database(const std::filesystem::path& path, bool durable)
 
   const bool logged = IsOnLocalDisk(path);
   connection_.exec(logged ? "PRAGMA journal_mode = WAL" : "PRAGMA journal_mode = TRUNCATE");
-  connection_.exec(logged && !durable ? "PRAGMA synchronous = NORMAL" : "PRAGMA synchronous = FULL");
+  connection_.exec(logged && !durable ? "PRAGMA synchronous = NORMAL"
+                                      : "PRAGMA synchronous = FULL");
   for (size_t step = version; step < kSchemaSteps.size(); ++step) {
     SQLite::Transaction transaction(connection_);
     connection_.exec(kSchemaSteps[step]);

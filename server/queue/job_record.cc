@@ -1,6 +1,5 @@
 #include "server/queue/job_record.h"
 
-
 #include "absl/strings/str_cat.h"
 #include "proto/digest.h"
 #include "proto/error.h"
@@ -75,7 +74,8 @@ int64_t JobRecord::Create(const Storage& storage, const std::string& owner,
 
 api::InputList JobRecord::Inputs() {
   api::InputList inputs;
-  auto rows = database_.Query("SELECT file FROM inputs WHERE job = ? ORDER BY name, reference", id_);
+  auto rows =
+      database_.Query("SELECT file FROM inputs WHERE job = ? ORDER BY name, reference", id_);
   while (rows.executeStep()) *inputs.add_files() = Parse<api::InputFile>(rows.getColumn(0));
   return inputs;
 }
@@ -179,7 +179,8 @@ int64_t JobRecord::AddTask(const api::TaskSpec& spec, const std::string& positio
   const int64_t task = database_.Insert(
       "INSERT INTO tasks (job, position, state, intake, waiter, children_left, spec) "
       "VALUES (?, ?, ?, ?, ?, ?, ?)",
-      id_, position, children > 0 ? "waiting" : "ready", int{spec.intake()}, waiter, children, spec);
+      id_, position, children > 0 ? "waiting" : "ready", int{spec.intake()}, waiter, children,
+      spec);
   database_.Run(
       "INSERT INTO stages (job, name, unit, tasks_left, total) VALUES (?1, ?2, ?3, 1, ?4) "
       "ON CONFLICT DO UPDATE SET tasks_left = tasks_left + 1, total = total + ?4",
@@ -230,8 +231,8 @@ void JobRecord::Apply(int64_t task, const api::TaskSpec& spec, const std::string
   const std::string position = row.getColumn(0).getString();
   const int64_t waiter = row.getColumn(1).getInt64();
   row.reset();
-  database_.Run("UPDATE tasks SET state = 'done', key = ?, waiter = ?, spec = x'' WHERE id = ?", key,
-                outcome.has_continuation() ? 0 : waiter, task);
+  database_.Run("UPDATE tasks SET state = 'done', key = ?, waiter = ?, spec = x'' WHERE id = ?",
+                key, outcome.has_continuation() ? 0 : waiter, task);
   database_.Run(
       "UPDATE stages SET tasks_left = tasks_left - 1, total = total + ?1 - ?2, done = done + ?1, "
       "reused = reused + ?3, seconds = seconds + ?4 WHERE job = ?5 AND name = ?6",

@@ -11,8 +11,9 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 Json ValueOf(const Flag& flag) {
-  const bool is_text = flag.field->cpp_type() == google::protobuf::FieldDescriptor::CPPTYPE_STRING ||
-                       flag.field->enum_type() != nullptr;
+  const bool is_text =
+      flag.field->cpp_type() == google::protobuf::FieldDescriptor::CPPTYPE_STRING ||
+      flag.field->enum_type() != nullptr;
   Json values = Json::array();
   for (const std::string& text : flag.Values()) {
     values.push_back(is_text ? Json(text) : Json::parse(text));

@@ -24,10 +24,11 @@ class ServerBlob : public Blob::Source {
   absl::StatusOr<std::string> Read() const override {
     std::string bytes;
     bytes.reserve(blob_.size());
-    THAW_RETURN_IF_ERROR(link_.connection.Download(link_.Grant(), blob_, [&](std::string_view chunk) {
-      bytes += chunk;
-      return absl::OkStatus();
-    }));
+    THAW_RETURN_IF_ERROR(
+        link_.connection.Download(link_.Grant(), blob_, [&](std::string_view chunk) {
+          bytes += chunk;
+          return absl::OkStatus();
+        }));
     return bytes;
   }
 
@@ -100,7 +101,8 @@ absl::StatusOr<api::Outcome> EncodeOutcome(const TaskOutcome& outcome, const Reg
                                            const Connection& connection) {
   Encoder encoder(registry, connection);
   api::Outcome encoded;
-  THAW_RETURN_IF_ERROR(encoder.Encode(outcome.outputs, *encoded.mutable_outputs()->mutable_blobs()));
+  THAW_RETURN_IF_ERROR(
+      encoder.Encode(outcome.outputs, *encoded.mutable_outputs()->mutable_blobs()));
   THAW_RETURN_IF_ERROR(encoder.Encode(outcome.results, *encoded.mutable_results()));
   for (const Task& child : outcome.children) {
     THAW_RETURN_IF_ERROR(encoder.Encode(child, *encoded.add_children()));

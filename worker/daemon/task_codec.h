@@ -9,7 +9,8 @@
 namespace thaw::daemon {
 
 // A stored blob is fetched only when it is read. `link` must outlive the blobs.
-Blobs DecodeBlobs(const google::protobuf::RepeatedPtrField<api::Blob>& blobs, const LeaseLink& link);
+Blobs DecodeBlobs(const google::protobuf::RepeatedPtrField<api::Blob>& blobs,
+                  const LeaseLink& link);
 
 // Uploads the large blobs that are new.
 absl::StatusOr<api::Outcome> EncodeOutcome(const TaskOutcome& outcome, const Registry& registry,

@@ -1,0 +1,124 @@
+// What the user types: flags and profiles.
+
+#include "proto/command_line.h"
+
+#include "absl/strings/str_split.h"
+#include "gmock/gmock.h"
+#include "proto/commands.pb.h"
+#include "proto/flags.h"
+#include "proto/profile.h"
+#include "proto/programs.pb.h"
+#include "tests/support/scratch.h"
+#include "tests/support/tally/tally.pb.h"
+
+namespace thaw {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+class CommandLine : public testing::Test {
+ protected:
+  absl::Status Parse(const std::string& line, google::protobuf::Message& list) {
+    const std::vector<std::string> words = absl::StrSplit(line, ' ');
+    std::vector<const char*> argv(words.size());
+    for (size_t i = 0; i < words.size(); ++i) argv[i] = words[i].c_str();
+    client.Clear();
+    list.Clear();
+    return ParseCommandLine(argv.size(), argv.data(), client, CommandsIn(list)).status();
+  }
+
+  std::string Refusal(const std::string& line) {
+    const absl::Status status = Parse(line, commands);
+    EXPECT_TRUE(absl::IsInvalidArgument(status)) << line;
+    return std::string(status.message());
+  }
+
+  ClientOptions client;
+  tally::Commands commands;
+};
+
+TEST_F(CommandLine, FlattensComposedOptions) {
+  ASSERT_EQ(
+      Parse("thaw --threads 2 tally --extras a,b tally --table=t --seed 18446744073709551615 "
+            "--offset -09 --scale 2.5e-1 --fault Crash_Once --as x --no-greet --out o",
+            commands),
+      absl::OkStatus());
+  const tally::TallyOptions& options = commands.tally();
+  EXPECT_EQ(client.threads(), 2);
+  EXPECT_EQ(client.out(), "o");
+  EXPECT_THAT(options.write().extras(), ElementsAre("a,b", "tally"));
+  EXPECT_EQ(options.add().seed(), UINT64_MAX);
+  EXPECT_EQ(options.write().seed(), UINT64_MAX);
+  EXPECT_EQ(options.write().offset(), -9);
+  EXPECT_EQ(options.add().scale(), 0.25);
+  EXPECT_EQ(options.add().fault(), tally::AddOptions::CRASH_ONCE);
+  EXPECT_EQ(options.write().result_name(), "x");
+  EXPECT_FALSE(options.write().greet());
+  EXPECT_FALSE(options.add().has_gate());
+}
+
+TEST_F(CommandLine, NamesTheFlagAndTheCause) {
+  const std::string base = "thaw tally --table t --out o ";
+  EXPECT_EQ(Refusal(base + "--scale 0"), "--scale must be above 0 and at most 10 times, not '0'");
+  EXPECT_EQ(Refusal(base + "--scale nan"), "--scale must be a finite number, not 'nan'");
+  EXPECT_EQ(Refusal(base + "--scale 1,5"), "--scale must be a number such as 1.5, not '1,5'");
+  EXPECT_EQ(Refusal(base + "--offset 10"), "--offset must be from -9 to 9, not '10'");
+  EXPECT_THAT(Refusal(base + "--offset 1.5"), HasSubstr("--offset must be a whole number"));
+  EXPECT_THAT(Refusal(base + "--seed -1"), HasSubstr("--seed must be a whole number"));
+  EXPECT_THAT(Refusal(base + "--fault some"), HasSubstr("one of none, crash, crash-once"));
+  EXPECT_THAT(Refusal(base + "--table u"), HasSubstr("--table"));
+  EXPECT_THAT(Refusal(base + "--sacle 1"), HasSubstr("unknown option '--sacle'"));
+  EXPECT_THAT(Refusal(base + "stray"), HasSubstr("unknown argument 'stray'"));
+  EXPECT_THAT(Refusal("thaw tely"), HasSubstr("unknown command 'tely'"));
+  EXPECT_THAT(Refusal("thaw"), HasSubstr("Add up the bytes"));
+  EXPECT_EQ(Refusal("thaw tally --out o"), "--table is required");
+  EXPECT_EQ(Refusal("thaw tally --table t"), "--out is required");
+  EXPECT_THAT(Refusal("thaw tally --table t --out --no-greet"), HasSubstr("--out needs a value"));
+}
+
+TEST_F(CommandLine, HelpHasUnitsRangesAndDefaults) {
+  testing::internal::CaptureStdout();
+  EXPECT_TRUE(Parse("thaw tally --help", commands).ok());
+  const std::string help = testing::internal::GetCapturedStdout();
+  EXPECT_THAT(help, HasSubstr("--extras FILE..."));
+  EXPECT_THAT(help, HasSubstr("[times; above 0 and at most 10; default 1]"));
+  EXPECT_THAT(help, HasSubstr("thaw tally --table files.txt --out sums"));
+}
+
+TEST_F(CommandLine, EveryRealCommandHasHelpAndAWorkingExample) {
+  Commands real;
+  for (google::protobuf::Message* command : CommandsIn(real)) {
+    for (const Flag& option : FlagsOf(*command))
+      EXPECT_NE(option.info().help(), "") << option.name();
+    Commands parsed;
+    EXPECT_EQ(Parse(CommandOf(*command).example(), parsed), absl::OkStatus());
+  }
+}
+
+TEST(Address, OnlyThisMachineIsAllowed) {
+  EXPECT_EQ(LocalAddress("localhost:1").value(), "127.0.0.1:1");
+  EXPECT_EQ(LocalAddress("[::1]:0").value(), "[::1]:0");
+  EXPECT_EQ(LocalAddress("unix:///a/b").value(), "unix:/a/b");
+  for (const std::string address :
+       {"0.0.0.0:1", "[::]:1", ":1", "192.0.2.1:1", "127.0.0.1.example:1", "dns:127.0.0.1:1",
+        "127.0.0.1", "127.0.0.1:65536", "unix:", "unix-abstract:a", ""}) {
+    EXPECT_TRUE(absl::IsInvalidArgument(LocalAddress(address).status())) << address;
+  }
+  EXPECT_FALSE(LocalAddress("unix:/" + std::string(200, 'a')).ok());
+}
+
+TEST(Profile, IsReadAsEditorsSaveIt) {
+  const Scratch dir;
+  const auto read = [&](const std::string& text) { return ReadProfile(dir.Write("p.toml", text)); };
+  const auto profile = read("\xef\xbb\xbf# Lab\r\ntoken = \"a1\"\r\n\r\naddress='localhost:9'");
+  ASSERT_TRUE(profile.ok()) << profile.status();
+  EXPECT_EQ(profile->address, "127.0.0.1:9");
+  EXPECT_EQ(profile->token, "a1");
+  EXPECT_THAT(read("token = 'a'\naddress").status().ToString(), HasSubstr("p.toml: line 2"));
+  EXPECT_THAT(read("token = 'a'").status().ToString(), HasSubstr("needs an 'address'"));
+  EXPECT_THAT(read("token='a'\naddress='192.0.2.1:1'").status().ToString(), HasSubstr("loopback"));
+}
+
+}  // namespace
+}  // namespace thaw

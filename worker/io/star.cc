@@ -130,6 +130,7 @@ std::string StarFile::Locate(const StarTable& table, int64_t row) const {
 }
 
 void StarWriter::BeginBlock(std::string_view block) {
+  if (versioned_) text_ += "\n# version 30001\n";
   text_.append("\ndata_").append(block).append("\n\n");
 }
 

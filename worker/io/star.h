@@ -52,6 +52,9 @@ void SplitStarRow(std::string_view row, std::vector<std::string_view>& values);
 // Builds a STAR file's text.
 class StarWriter {
  public:
+  // RELION takes a file for the older layout unless its blocks carry a version.
+  explicit StarWriter(bool with_optics_groups = true) : versioned_(with_optics_groups) {}
+
   void BeginLoop(std::string_view block, const std::vector<std::string>& labels);
   // Quotes the values that need it.
   void AddRow(std::span<const std::string_view> values);
@@ -62,6 +65,7 @@ class StarWriter {
  private:
   void BeginBlock(std::string_view block);
 
+  bool versioned_;
   std::string text_;
 };
 

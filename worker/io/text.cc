@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "proto/status_macros.h"
 #include "worker/io/gzip.h"
@@ -29,6 +30,11 @@ std::string_view TakeLine(std::string_view& text) {
   if (text.starts_with('\r')) text.remove_prefix(1);
   if (text.starts_with('\n')) text.remove_prefix(1);
   return line;
+}
+
+std::string_view Trimmed(std::string_view text) {
+  const absl::string_view trimmed = absl::StripAsciiWhitespace({text.data(), text.size()});
+  return {trimmed.data(), trimmed.size()};
 }
 
 int64_t LineNumber(std::string_view text, std::string_view part) {

@@ -18,6 +18,8 @@ absl::StatusOr<std::string> ReadText(const FileHandle& file);
 // Removes the first line from `text` and returns it without its ending: LF, CRLF or CR.
 std::string_view TakeLine(std::string_view& text);
 
+std::string_view Trimmed(std::string_view text);
+
 // The line, from 1, on which `part` starts. `part` must point into `text`.
 int64_t LineNumber(std::string_view text, std::string_view part);
 

@@ -56,18 +56,16 @@ void AddFlags(CLI::App& app, Message& options, const std::string& group, absl::S
       }
       return true;
     };
-    CLI::Option* option = nullptr;
-    if (flag.field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
-      const std::string negation = flag.field->default_value_bool() ? ",!--no-" + flag.name() : "";
-      option = app.add_flag_function(
-          name + negation, [store](int64_t count) { store({count > 0 ? "true" : "false"}); },
-          HelpFor(flag));
-    } else {
-      option = app.add_option(name, CLI::callback_t(store), HelpFor(flag));
+    if (flag.field->cpp_type() != FieldDescriptor::CPPTYPE_BOOL) {
+      CLI::Option* option = app.add_option(name, CLI::callback_t(store), HelpFor(flag));
       if (flag.field->is_repeated()) option->expected(1, -1)->allow_extra_args();
-      option->option_text(flag.Placeholder());
+      option->option_text(flag.Placeholder())->group(group);
+      continue;
     }
-    option->group(group);
+    const auto set = [store](int64_t count) { store({count > 0 ? "true" : "false"}); };
+    app.add_flag_function(name, set, HelpFor(flag))->group(group);
+    if (!flag.field->default_value_bool()) continue;
+    app.add_flag_callback("--no-" + flag.name(), [set] { set(0); }, "The opposite")->group(group);
   }
 }
 

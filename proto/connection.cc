@@ -29,6 +29,8 @@ std::shared_ptr<grpc::Channel> Dial(const std::string& address) {
 
 }  // namespace
 
+void KeepGrpcRunning() { grpc_init(); }
+
 struct Connection::Stubs {
   Profile profile;
   std::shared_ptr<grpc::Channel> channel = Dial(profile.address);
@@ -61,7 +63,7 @@ struct Connection::Stubs {
   }
 };
 
-Connection::Connection(const Profile& profile) : stubs_(new Stubs{profile}) {}
+Connection::Connection(const Profile& profile) : stubs_(new Stubs{profile}) { KeepGrpcRunning(); }
 Connection::~Connection() = default;
 
 bool Connection::WaitUntilReachable(absl::Duration patience) const {

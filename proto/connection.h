@@ -15,6 +15,10 @@
 
 namespace thaw {
 
+// Keeps gRPC from shutting down before the process ends. Its shutdown can wait ten seconds for an
+// idle poller, if a large message has ever filled a socket.
+void KeepGrpcRunning();
+
 // Thread-safe. A call fails with kUnavailable if the server cannot be reached.
 class Connection {
  public:

@@ -24,6 +24,7 @@ constexpr int kFigureColumns = 48;
 constexpr char kClearLine[] = "\r\033[K";
 
 std::string TimeText(double seconds) {
+  if (seconds < 0.995) return absl::StrFormat("%.2f s", seconds);
   if (seconds < 9.95) return absl::StrFormat("%.1f s", seconds);
   if (seconds < 120) return absl::StrFormat("%.0f s", seconds);
   if (seconds < 7200) return absl::StrFormat("%.0f min", seconds / 60);

@@ -23,6 +23,8 @@ class ProgressDisplay {
   // A lasting line for each stage that has ended, and the bar of the one that is running.
   void Show(const api::JobStatus& status);
   void ShowRunning(const api::StageStatus& stage);
+  // The next stage of this name starts afresh.
+  void Forget(const std::string& stage) { running_.erase(stage); }
   void Line(const std::string& text);
   // Removes the bar, so that other text can follow.
   void Clear();

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "absl/strings/str_format.h"
 #include "proto/digest.h"
 #include "proto/status_macros.h"
 
@@ -16,11 +17,10 @@ class MeteredReader {
  public:
   MeteredReader(const char* stage, int64_t total_bytes, ProgressDisplay& display)
       : display_(display) {
+    display_.Forget(stage);
     stage_.set_name(stage);
     stage_.set_unit("MB");
     stage_.set_total(total_bytes / kMegabyte);
-    stage_.set_tasks_left(1);
-    stage_.set_tasks_running(1);
   }
 
   absl::Status Read(const api::InputFile& file, const ChunkSink& sink) {
@@ -81,6 +81,10 @@ absl::Status Upload(const Connection& connection, api::InputList& inputs,
       return absl::InvalidArgumentError(file.in_place().path() + ": it changed during the upload");
     }
     THAW_RETURN_IF_ERROR(status);
+  }
+  if (!to_send.empty()) {
+    display.Line(absl::StrFormat("Uploaded %.1f MB in %d file%s", total_bytes / kMegabyte,
+                                 to_send.size(), to_send.size() == 1 ? "" : "s"));
   }
   for (api::InputFile& file : *inputs.mutable_files()) file.clear_in_place();
   return absl::OkStatus();

@@ -7,6 +7,7 @@
 #include <sys/un.h>
 
 #include "absl/strings/str_cat.h"
+#include "proto/connection.h"
 #include "proto/profile.h"
 #include "proto/service.grpc.pb.h"
 #include "proto/status_macros.h"
@@ -221,6 +222,7 @@ absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Listen(const std::string& ad
       absl::UnavailableError("cannot listen on " + local + ": is another program using it?");
   if (socket && SocketIsInUse(*socket)) return refusal;
 
+  KeepGrpcRunning();
   std::unique_ptr<Services> services(new Services{{tokens, queue, store}});
   grpc::ServerBuilder builder;
   int port = 0;

@@ -78,13 +78,14 @@ constexpr std::array kSchemaSteps = {R"sql(
     job INTEGER NOT NULL,
     name TEXT NOT NULL,
     unit TEXT NOT NULL,
+    position TEXT NOT NULL,       -- Of its first task.
     tasks_left INTEGER NOT NULL,
     total REAL NOT NULL,
     done REAL NOT NULL DEFAULT 0,
     reused REAL NOT NULL DEFAULT 0,
     seconds REAL NOT NULL DEFAULT 0,
-    UNIQUE (job, name)
-  );
+    PRIMARY KEY (job, name)
+  ) WITHOUT ROWID;
 )sql"};
 
 // A write-ahead log is not safe on a network file system, and those are too many to list.

@@ -88,7 +88,7 @@ api::JobStatus JobRecord::Status() {
   status.set_state(api::JobStatus::RUNNING);
   auto rows = database_.Query(
       "SELECT name, unit, tasks_left, total, done, reused, seconds FROM stages "
-      "WHERE job = ? AND name != '' ORDER BY rowid",
+      "WHERE job = ? AND name != '' ORDER BY position",
       id_);
   while (rows.executeStep()) {
     api::StageStatus& stage = *status.add_stages();
@@ -182,9 +182,10 @@ int64_t JobRecord::AddTask(const api::TaskSpec& spec, const std::string& positio
       id_, position, children > 0 ? "waiting" : "ready", int{spec.intake()}, waiter, children,
       spec);
   database_.Run(
-      "INSERT INTO stages (job, name, unit, tasks_left, total) VALUES (?1, ?2, ?3, 1, ?4) "
-      "ON CONFLICT DO UPDATE SET tasks_left = tasks_left + 1, total = total + ?4",
-      id_, spec.stage(), spec.unit(), spec.units());
+      "INSERT INTO stages (job, name, unit, tasks_left, total, position) "
+      "VALUES (?1, ?2, ?3, 1, ?4, ?5) ON CONFLICT DO UPDATE "
+      "SET tasks_left = tasks_left + 1, total = total + ?4, position = min(position, ?5)",
+      id_, spec.stage(), spec.unit(), spec.units(), position);
   if (children == 0) newly_ready_.push_back(task);
   return task;
 }

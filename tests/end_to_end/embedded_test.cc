@@ -45,7 +45,9 @@ TEST_F(Embedded, SummaryRecordsTheJob) {
   EXPECT_EQ(summary["inputs"].size(), 6);
   EXPECT_EQ(summary["inputs"][0]["sha256"],  // The example in FIPS 180.
             "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
-  EXPECT_EQ(summary["timings"]["stages"].size(), 4);
+  Words stages;
+  for (const auto& stage : summary["timings"]["stages"]) stages.push_back(stage["name"]);
+  EXPECT_THAT(stages, ElementsAre("Reading", "Adding", "Merging", "Writing"));
 }
 
 TEST_F(Embedded, RecomputesOnlyWhatAChangeReaches) {

@@ -33,12 +33,14 @@ TEST_F(Remote, UploadsAndRemembersByContent) {
   dir.Write("data/4.mrc", std::string(2'500'000, 1));  // Several chunks.
   ASSERT_EQ(Tally({kAdmin}), 0) << err;
   EXPECT_EQ(dir.Read("out/sums.txt"), "10\n20\n30\n2500000\n");
+  EXPECT_THAT(err, HasSubstr("Uploaded 2.5 MB in 4 files"));
   EXPECT_EQ(dir.Read("out/parts/padding"), std::string(100'000, 'r'));
 
   fs::remove_all(dir / "out");
   dir.Write("data/1.mrc", "\n");  // The same bytes, with a new date.
   ASSERT_EQ(Tally({kAdmin}), 0) << err;
   EXPECT_THAT(Traced("row"), IsEmpty());
+  EXPECT_THAT(err, testing::Not(HasSubstr("Uploaded")));
   EXPECT_EQ(dir.Read("out/total.txt"), "2500060");
 }
 

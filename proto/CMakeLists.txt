@@ -33,6 +33,7 @@ endfunction()
 thaw_proto_library(thaw_options SOURCES
   options.proto
   commands.proto
+  sampling.proto
 )
 thaw_library(thaw_flags SOURCES flags.cc LINKS thaw_options)
 

@@ -6,3 +6,4 @@ thaw_library(thaw_io
   LINKS thaw_file ZLIB::ZLIB)
 # Apart from the rest, since gemmi's headers take long to compile.
 thaw_library(thaw_model_io SOURCES atom_records.cc beads.cc mmcif.cc pdb.cc LINKS thaw_io)
+thaw_library(thaw_likelihood_matrix SOURCES likelihood_matrix.cc number_table.cc LINKS thaw_io)

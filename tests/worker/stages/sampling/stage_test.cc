@@ -1,0 +1,103 @@
+#include <gtest/gtest.h>
+
+#include <filesystem>
+
+#include "absl/strings/match.h"
+#include "proto/digest.h"
+#include "proto/sampling.pb.h"
+#include "tests/support/local_job.h"
+#include "tests/worker/stages/sampling/simulated_matrix.h"
+#include "worker/io/npy.h"
+#include "worker/io/number_table.h"
+#include "worker/io/report/handover.h"
+#include "worker/stages/sampling/sampling_stage.h"
+
+namespace thaw::sampling {
+namespace {
+
+enum Column { kNode, kS, kMean, kQ05, kQ95, kPopulation, kRhat, kEss, kColumns };
+
+absl::StatusOr<LocalJobResult> RunSample(const std::string& name,
+                                         std::map<std::string, std::string> files = {}) {
+  Registry registry;
+  RegisterSampling(registry);
+  SampleOptions options;
+  options.set_log_likelihood(name);
+  return RunLocalJob(registry, "sample", options, {std::move(files)});
+}
+
+// The reader takes the column of node numbers for row labels.
+double Profile(const LocalJobResult& result, int node, Column column) {
+  const auto table = io::ReadNumberTable(io::FileFromString("", result.files.at("profile.csv")));
+  return table.value().values.at(node * (kColumns - 1) + column - 1);
+}
+
+std::string TwoWellMatrix() {
+  std::vector<double> logs = CertainLogs({800, 100, 400});
+  logs.insert(logs.begin(), 3, NAN);
+  return io::EncodeNpy(logs, {1301, 3});
+}
+
+TEST(SampleStageTest, WritesTheProfileAndItsDraws) {
+  const LocalJobResult result = RunSample("m.npy", {{"m.npy", TwoWellMatrix()}}).value();
+  EXPECT_TRUE(result.files.at("profile.csv")
+                  .starts_with("node,s,mean,q05,q95,population,rhat,ess\n0,0.000000,0.000000,"));
+  EXPECT_NEAR(Profile(result, 1, kMean), std::log(8), 0.03);
+  EXPECT_NEAR(Profile(result, 2, kPopulation), 4.0 / 13, 0.002);
+  EXPECT_EQ(Profile(result, 2, kS), 1);
+  EXPECT_GE(Profile(result, 1, kEss), 1000);
+
+  const io::NpyArray draws = *io::ReadNpy(*io::FileFromString("", result.files.at("draws.npy")));
+  ASSERT_EQ(draws.shape.size(), 3);
+  EXPECT_EQ(draws.shape[0], 4);
+  ASSERT_EQ(draws.shape[2], 3);
+  double mean = 0;
+  for (size_t i = 1; i < draws.values.size(); i += 3)
+    mean += draws.values[i] / (4 * draws.shape[1]);
+  EXPECT_NEAR(mean, Profile(result, 1, kMean), 1e-6);
+
+  EXPECT_TRUE(absl::StrContains(result.summary.at("profile"), R"("particles_left_out":1)"));
+  EXPECT_TRUE(absl::StrContains(result.findings.at(1), "Barrier at s = 0.50 is 2.0"));
+}
+
+TEST(SampleStageTest, TakesOnlyTheHandoverThatBelongsToTheMatrix) {
+  const auto run_beside = [](const std::string& matrix) {
+    const Handover handover{Sha256Of(matrix),
+                            {"open.pdb", "half.pdb", "<shut>.pdb"},
+                            R"({"band":6})",
+                            {{"Saved section"}}};
+    return RunSample("m.npy",
+                     {{"m.npy", TwoWellMatrix()}, {kHandoverName, SerializeHandover(handover)}})
+        .value();
+  };
+  const LocalJobResult own = run_beside(TwoWellMatrix());
+  EXPECT_TRUE(absl::StrContains(own.files.at("report.html"), "<h2>Saved section</h2>"));
+  EXPECT_TRUE(absl::StrContains(own.files.at("report.html"), "<td>&lt;shut&gt;.pdb</td>"));
+  EXPECT_EQ(own.summary.at("likelihood"), R"({"band":6})");
+
+  const LocalJobResult stale = run_beside("an earlier matrix");
+  EXPECT_FALSE(absl::StrContains(stale.files.at("report.html"), "Saved section"));
+  EXPECT_TRUE(absl::StrContains(stale.warnings.at(0), "another matrix"));
+  EXPECT_EQ(stale.files.at("draws.npy"), own.files.at("draws.npy"));
+}
+
+TEST(SampleStageTest, RefusesOneModelAndATransposedMatrix) {
+  const absl::Status one = RunSample("m.csv", {{"m.csv", "-1\n-2\n"}}).status();
+  EXPECT_TRUE(absl::IsInvalidArgument(one));
+  EXPECT_EQ(one.message(), "m.csv: a profile needs at least two models, but there is one");
+  const std::string wide = io::EncodeNpy(std::vector<double>(6000, -1), {2, 3000});
+  EXPECT_TRUE(absl::IsInvalidArgument(RunSample("m.npy", {{"m.npy", wide}}).status()));
+}
+
+TEST(SampleStageTest, ReproducesThePopulationsOfTheAuthorsMatrix) {
+  const std::string path = THAW_SHARED_DIR "/data/cryo-bife/Pmat.tsv";
+  if (!std::filesystem::exists(path)) GTEST_SKIP() << path << " is absent";
+  // By two other programs, under a plain random-walk prior.
+  const double expected[] = {0.1008, 0.1032, 0.0767, 0.0609, 0.0530, 0.0496, 0.0624,
+                             0.0705, 0.0653, 0.0580, 0.0575, 0.0727, 0.0830, 0.0862};
+  const LocalJobResult result = RunSample(path).value();
+  for (int m = 0; m < 14; ++m) EXPECT_NEAR(Profile(result, m, kPopulation), expected[m], 0.004);
+}
+
+}  // namespace
+}  // namespace thaw::sampling

@@ -1,0 +1,166 @@
+#include "worker/io/number_table.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "proto/status_macros.h"
+#include "worker/io/text.h"
+
+namespace thaw::io {
+namespace {
+
+using Cells = std::vector<absl::string_view>;
+
+struct Line {
+  absl::string_view text;
+  int64_t number;
+};
+
+struct Dialect {
+  char separator = ' ';
+  bool decimal_comma = false;
+
+  // Without quotes, padding or the empty cells at the end.
+  Cells Split(absl::string_view line) const {
+    Cells cells;
+    while (!line.empty()) {
+      if (separator == ' ') line = absl::StripLeadingAsciiWhitespace(line);
+      const size_t closing_quote = line.substr(0, 1) == "\"" ? line.find('"', 1) : 0;
+      const size_t end = std::min(line.find(separator, closing_quote), line.size());
+      absl::string_view cell = absl::StripAsciiWhitespace(line.substr(0, end));
+      if (absl::ConsumePrefix(&cell, "\"")) absl::ConsumeSuffix(&cell, "\"");
+      cells.push_back(cell);
+      line.remove_prefix(std::min(end + 1, line.size()));
+    }
+    while (!cells.empty() && cells.back().empty()) cells.pop_back();
+    return cells;
+  }
+
+  std::optional<double> Number(absl::string_view cell) const {
+    double value = 0;
+    if (absl::SimpleAtod(cell, &value)) return value;
+    if (cell == "NA") return NAN;
+    const std::string plain =
+        absl::StrReplaceAll(cell, {{"−", "-"}, {",", decimal_comma ? "." : ","}});
+    return absl::SimpleAtod(plain, &value) ? std::optional(value) : std::nullopt;
+  }
+};
+
+// Without blank lines and comments.
+std::vector<Line> LinesOf(std::string_view text) {
+  std::vector<Line> lines;
+  for (int64_t number = 1; !text.empty(); ++number) {
+    const std::string_view line = TakeLine(text);
+    const size_t start = line.find_first_not_of(" \t,;");
+    if (start != line.npos && line[start] != '#') {
+      lines.push_back({{line.data(), line.size()}, number});
+    }
+  }
+  return lines;
+}
+
+// A title may hold any character, so the separator goes by most lines and the decimal mark by the
+// later half.
+Dialect DialectOf(std::span<const Line> lines) {
+  const auto lines_with = [](char character, std::span<const Line> some) {
+    return std::ranges::count_if(some, [&](const Line& line) {
+      return absl::StrContains(absl::StripTrailingAsciiWhitespace(line.text), character);
+    });
+  };
+  Dialect dialect{.decimal_comma = lines_with('.', lines.subspan(lines.size() / 2)) == 0};
+  for (const char separator : {',', ';', '\t'}) {
+    if (2 * lines_with(separator, lines) >= std::ssize(lines)) dialect.separator = separator;
+  }
+  return dialect;
+}
+
+bool IsWhole(absl::string_view cell) {
+  return !cell.empty() && std::ranges::all_of(cell, absl::ascii_isdigit);
+}
+
+// pandas names columns 0, 1, 2 …, and people 1, 2, 3 …
+bool CountsColumns(const Cells& cells) {
+  if (cells.size() < 2) return false;
+  const size_t first = IsWhole(cells[0]) ? 0 : 1;
+  const int start = cells[first] == "0" ? 0 : 1;
+  for (size_t i = first; i < cells.size(); ++i) {
+    if (cells[i] != absl::StrCat(start + i - first)) return false;
+  }
+  return true;
+}
+
+// The lines from the first row of numbers on.
+std::span<const Line> Body(std::span<const Line> lines, const Dialect& dialect) {
+  const auto start = std::ranges::find_if(lines, [&](const Line& line) {
+    const Cells cells = dialect.Split(line.text);
+    const auto numbers = std::ranges::count_if(
+        cells, [&](absl::string_view cell) { return dialect.Number(cell).has_value(); });
+    return numbers > 0 && 2 * numbers >= std::ssize(cells);
+  });
+  lines = {start, lines.end()};
+  if (lines.size() < 2 || !CountsColumns(dialect.Split(lines[0].text))) return lines;
+  return std::ranges::all_of(dialect.Split(lines[1].text), IsWhole) ? lines : lines.subspan(1);
+}
+
+enum class Labels { kNone, kWords, kRisingNumbers };
+
+Labels FirstColumn(std::span<const Line> lines, const Dialect& dialect) {
+  bool words = true;
+  bool rising = lines.size() > 2;
+  double previous = -1;
+  for (const Line& line : lines) {
+    const Cells cells = dialect.Split(line.text);
+    const absl::string_view cell = cells.empty() ? "" : cells[0];
+    const std::optional<double> number = dialect.Number(cell);
+    words = words && !number;
+    rising = rising && IsWhole(cell) && number > previous;
+    if (!words && !rising) return Labels::kNone;
+    previous = number.value_or(0);
+  }
+  return words ? Labels::kWords : Labels::kRisingNumbers;
+}
+
+}  // namespace
+
+absl::StatusOr<NumberTable> ReadNumberTable(const FileHandle& file) {
+  THAW_ASSIGN_OR_RETURN(const std::string text, ReadText(file));
+  const std::vector<Line> lines = LinesOf(text);
+  if (lines.empty()) return BadInput(file->name(), "is empty");
+  const Dialect dialect = DialectOf(lines);
+  const std::span<const Line> body = Body(lines, dialect);
+  if (body.empty()) return BadInput(file->name(), "holds no row of numbers");
+
+  const Labels labels = FirstColumn(body, dialect);
+  const int64_t skipped = labels == Labels::kNone ? 0 : 1;
+  NumberTable table{.numbered_rows = labels == Labels::kRisingNumbers};
+  for (const Line& line : body) {
+    const Cells cells = dialect.Split(line.text);
+    const int64_t count = std::ssize(cells) - skipped;
+    if (count <= 0) continue;
+    if (table.lines.empty()) table.columns = count;
+    for (int64_t column = skipped; column < std::ssize(cells); ++column) {
+      const absl::string_view cell = cells[column];
+      const std::optional<double> value = dialect.Number(cell);
+      if (!value) {
+        return BadInput(file->name(), "line ", line.number, ", column ", column + 1, ": ",
+                        cell.empty() ? "an empty cell" : Quoted({cell.data(), cell.size()}),
+                        " is not a number");
+      }
+      table.values.push_back(*value);
+    }
+    if (count != table.columns) {
+      return BadInput(file->name(), "line ", line.number, " has ", count, " numbers, but line ",
+                      table.lines[0], " has ", table.columns);
+    }
+    table.lines.push_back(line.number);
+  }
+  return table;
+}
+
+}  // namespace thaw::io

@@ -1,0 +1,23 @@
+#pragma once
+
+// A table of numbers as NumPy, pandas, R or a spreadsheet saves it: separated by tabs, semicolons,
+// commas or spaces, perhaps under a title and a header, and perhaps after a column of row labels.
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/io/file.h"
+
+namespace thaw::io {
+
+struct NumberTable {
+  int64_t columns = 0;
+  std::vector<double> values;  // By rows. They may be NaN or infinite. Empty rows are skipped.
+  std::vector<int64_t> lines;  // Each row's line in the file, from 1.
+  bool numbered_rows = false;  // A first column of rising whole numbers was taken as labels.
+};
+
+absl::StatusOr<NumberTable> ReadNumberTable(const FileHandle& file);
+
+}  // namespace thaw::io

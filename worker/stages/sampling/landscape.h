@@ -1,0 +1,59 @@
+#pragma once
+
+// What the draws say about the profile. Each quantity is computed in every draw and then
+// summarised, so that its interval includes the correlations between nodes.
+
+#include <cstdint>
+#include <vector>
+
+#include "worker/stages/sampling/draws.h"
+
+namespace thaw::sampling {
+
+struct Estimate {
+  double mean = 0, q05 = 0, q95 = 0;
+};
+
+Estimate Summarise(std::vector<double> draws);
+
+struct Node {
+  double s;  // Along the path, from 0 to 1.
+  Estimate energy_kt;
+  Estimate population;
+};
+
+// A minimum of the mean profile that a credible barrier parts from its neighbours. Its basin runs
+// to the tops of those barriers, or to the ends of the path.
+struct Well {
+  int node;
+  Estimate s;           // Of the basin's lowest node.
+  Estimate energy_kt;   // Of that node, above the same for the deepest well.
+  Estimate population;  // Of the basin.
+};
+
+// Between two neighbouring wells.
+struct Barrier {
+  int node;
+  Estimate forward_kt;   // From the well at the smaller s up to the highest node between them.
+  Estimate backward_kt;  // From the other.
+  // Hardly a particle sits at the top. The data then set only a lower bound; the rest is the
+  // prior's.
+  bool empty;
+};
+
+struct Landscape {
+  std::vector<Node> nodes;
+  std::vector<Well> wells;        // In path order. There is at least one.
+  std::vector<Barrier> barriers;  // One fewer.
+};
+
+Landscape DescribeLandscape(const Draws& profiles, int64_t particles);
+
+// The splines through the nodes' means and bounds.
+struct Curves {
+  std::vector<double> s, mean, q05, q95;
+};
+
+Curves SplineCurves(const Landscape& landscape);
+
+}  // namespace thaw::sampling

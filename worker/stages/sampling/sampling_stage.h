@@ -1,0 +1,25 @@
+#pragma once
+
+// The `sample` command, and the last task of `free-energy`:
+//
+//   context.Fork({Task("likelihood", options.likelihood())}, Task(kDrawTask, options.sampler()));
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/status.h"
+#include "worker/stages/stage.h"
+
+namespace thaw::sampling {
+
+// Takes SamplerOptions. It reads the blobs kMatrixName and, if there is one, kHandoverName: from
+// its arguments or, failing that, from the outputs of its first child.
+inline constexpr const char* kDrawTask = "sample.draw";
+inline constexpr const char* kMatrixName = "log_likelihood.npy";
+
+// Refuses a path that is too short or too long for a profile. `source` is what the user named.
+absl::Status CheckNodeCount(const std::string& source, int64_t nodes);
+
+void RegisterSampling(Registry& registry);
+
+}  // namespace thaw::sampling

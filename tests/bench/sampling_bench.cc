@@ -27,15 +27,18 @@ void Nuts(benchmark::State& state) {
   NutsSettings settings{.chains = 4, .min_ess = 1000, .max_draws = 50000, .seed = 0};
   double ess = 0;
   double gradients = 0;
+  double moves_kept = 0;
   while (state.KeepRunning()) {
     ++settings.seed;
     const Sample sample =
         SampleByNuts(logs, state.range(1), settings, [](double) { return true; }).value();
     ess += Worst(sample.diagnostics).bulk_ess;
     gradients += sample.evaluations;
+    moves_kept += sample.moves_kept;
   }
   state.counters["min_bulk_ess"] = {ess, benchmark::Counter::kIsRate};
   state.counters["gradients"] = {gradients, benchmark::Counter::kAvgIterations};
+  state.counters["moves_kept"] = {moves_kept, benchmark::Counter::kAvgIterations};
 }
 
 void Sizes(benchmark::internal::Benchmark* benchmark) {

@@ -20,10 +20,10 @@ constexpr double kStepRangeKt = 0.5;
 // Neighbouring steps are nearly alike, so evenly spaced ones are kept: at least this many a chain.
 constexpr int kKeptDraws = 2000;
 
-double LogPosterior(const Mixture& mixture, std::span<const double> profile) {
+double LogPosterior(const ProfileLikelihood& likelihood, std::span<const double> profile) {
   double roughness = 0;
   for (size_t m = 1; m < profile.size(); ++m) roughness += std::pow(profile[m] - profile[m - 1], 2);
-  return ProfileLogLikelihood(mixture, profile, {}) - 2 * std::log(roughness);
+  return likelihood(profile) - 2 * std::log(roughness);
 }
 
 void Centre(std::vector<double>& profile) {
@@ -36,7 +36,7 @@ void Centre(std::vector<double>& profile) {
 absl::StatusOr<Sample> SampleByMetropolis(std::span<const double> logs, int nodes,
                                           const MetropolisSettings& settings,
                                           const Progress& progress) {
-  const Mixture mixture(logs, nodes);
+  const ProfileLikelihood likelihood(logs, nodes);
   const int thinning = std::max(1, settings.steps / kKeptDraws);
   Sample sample{.profiles = {nodes, std::vector<std::vector<double>>(settings.chains)},
                 .evaluations = int64_t{settings.steps} * settings.chains};
@@ -49,14 +49,14 @@ absl::StatusOr<Sample> SampleByMetropolis(std::span<const double> logs, int node
     std::vector<double> profile(nodes);
     for (double& g : profile) g = random.Uniform(-kStartRangeKt, kStartRangeKt);
     Centre(profile);
-    double log_posterior = LogPosterior(mixture, profile);
+    double log_posterior = LogPosterior(likelihood, profile);
     std::vector<double> proposal;
     for (int step = 1; step <= settings.steps && !cancelled; ++step) {
       proposal = profile;
       const int node = random.Index(nodes);
       proposal[node] += random.Uniform(-kStepRangeKt, kStepRangeKt);
       Centre(proposal);
-      const double proposed = LogPosterior(mixture, proposal);
+      const double proposed = LogPosterior(likelihood, proposal);
       if (std::log(random.Uniform()) <= proposed - log_posterior) {
         profile.swap(proposal);
         log_posterior = proposed;

@@ -3,8 +3,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "worker/stages/sampling/profile_likelihood.h"
-
 namespace thaw::sampling {
 namespace {
 
@@ -71,7 +69,7 @@ MatrixXd Information(std::span<const double> logs, const ArrayXd& populations) {
 }  // namespace
 
 Posterior::Posterior(std::span<const double> logs, int nodes)
-    : mixture_(logs, nodes),
+    : likelihood_(logs, nodes),
       terms_(nodes - 1),
       basis_(nodes, terms_),
       squared_frequencies_(terms_) {
@@ -83,7 +81,7 @@ Posterior::Posterior(std::span<const double> logs, int nodes)
     if (j > 0) basis_.col(j) = std::numbers::sqrt2 / frequency * (std::numbers::pi * j * s).sin();
   }
 
-  const ArrayXd populations = RoughPopulations(mixture_);
+  const ArrayXd populations = RoughPopulations(likelihood_.mixture());
   const MatrixXd information = basis_.transpose() * Information(logs, populations) * basis_;
   information_ = information.diagonal();
 
@@ -119,7 +117,8 @@ VectorXd Posterior::Profile(const VectorXd& x) const {
   return profile + std::log((-profile).exp().sum());
 }
 
-double Posterior::LogDensity(const VectorXd& x, VectorXd& gradient) const {
+double Posterior::LogDensity(const ProfileLikelihood& likelihood, const VectorXd& x,
+                             VectorXd& gradient) const {
   const auto z = x.head(terms_).array();
   const Array3d scales = PriorScales(x);
   const ArrayXd prior = PriorPrecisions(scales);
@@ -128,7 +127,7 @@ double Posterior::LogDensity(const VectorXd& x, VectorXd& gradient) const {
 
   const VectorXd profile = basis_ * (spreads * z).matrix();
   VectorXd by_profile(profile.size());
-  const double log_likelihood = ProfileLogLikelihood(mixture_, Span(profile), Span(by_profile));
+  const double log_likelihood = likelihood(Span(profile), Span(by_profile));
   const double log_prior = (z_precision.log() - z_precision * z.square()).sum() / 2;
 
   // by_NAME is the derivative with respect to NAME. A term's deviation is √v_j.

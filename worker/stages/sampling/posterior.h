@@ -21,7 +21,7 @@
 #include <Eigen/Core>
 #include <span>
 
-#include "worker/compute/cpu/mixture.h"
+#include "worker/stages/sampling/profile_likelihood.h"
 
 namespace thaw::sampling {
 
@@ -31,7 +31,11 @@ class Posterior {
   // `logs` is particles × nodes, as Mixture takes it.
   Posterior(std::span<const double> logs, int nodes);
 
-  double LogDensity(const Eigen::VectorXd& x, Eigen::VectorXd& gradient) const;
+  const ProfileLikelihood& likelihood() const { return likelihood_; }
+
+  // With likelihood(), or with an approximation to it.
+  double LogDensity(const ProfileLikelihood& likelihood, const Eigen::VectorXd& x,
+                    Eigen::VectorXd& gradient) const;
 
   // −log of each node's population.
   Eigen::VectorXd Profile(const Eigen::VectorXd& x) const;
@@ -46,7 +50,7 @@ class Posterior {
  private:
   Eigen::ArrayXd PriorPrecisions(const Eigen::Array3d& scales) const;
 
-  Mixture mixture_;
+  ProfileLikelihood likelihood_;
   int terms_;
   Eigen::MatrixXd basis_;  // Nodes × terms.
   Eigen::ArrayXd squared_frequencies_;

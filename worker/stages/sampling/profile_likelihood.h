@@ -1,7 +1,13 @@
 #pragma once
 
-#include <algorithm>
-#include <cmath>
+// log p(particles | G) = Σ_i log Σ_m L_im p_m up to a constant, where p_m ∝ exp(−G_m), G in kT.
+//
+// There is also a much cheaper approximation, for proposing moves. About reference populations p⁰,
+// a particle's term is log(1 + x) with x = r · (p − p⁰) and r_m = L_im / Σ_k L_ik p⁰_k. Most
+// particles are one of many like them, so that x stays within a few per cent over the whole
+// posterior. Their terms are replaced by x − x²/2, and those add up to one quadratic form. The rest
+// stay exact.
+
 #include <span>
 #include <vector>
 
@@ -9,23 +15,26 @@
 
 namespace thaw::sampling {
 
-// log p(particles | G) = Σ_i log Σ_m L_im p_m up to a constant, where p_m ∝ exp(−G_m) and G is in
-// kT. Sets the gradient with respect to G, unless that is empty.
-inline double ProfileLogLikelihood(const Mixture& mixture, std::span<const double> profile,
-                                   std::span<double> gradient) {
-  const double lowest = std::ranges::min(profile);
-  std::vector<float> weights(profile.size());
-  double total = 0;  // Of the weights as rounded, or their rounding would count once per particle.
-  for (size_t m = 0; m < profile.size(); ++m) {
-    weights[m] = std::max<double>(Mixture::kFloor, std::exp(lowest - profile[m]));
-    total += weights[m];
-  }
-  const double particles = mixture.observations();
-  const double sum = mixture.Evaluate(weights, gradient);
-  for (size_t m = 0; m < gradient.size(); ++m) {
-    gradient[m] = particles * weights[m] / total - gradient[m];
-  }
-  return sum - particles * std::log(total);
-}
+// Thread-safe.
+class ProfileLikelihood {
+ public:
+  // The exact one. `logs` is particles × nodes, as Mixture takes it.
+  ProfileLikelihood(std::span<const double> logs, int nodes) : mixture_(logs, nodes) {}
+
+  // An approximation that is close over the range of these populations: draws × nodes.
+  static ProfileLikelihood Near(std::span<const double> populations, std::span<const double> logs,
+                                int nodes);
+
+  // Also sets the gradient with respect to G, unless that is empty.
+  double operator()(std::span<const double> profile, std::span<double> gradient = {}) const;
+
+  // The particles that are scored exactly.
+  const Mixture& mixture() const { return mixture_; }
+
+ private:
+  Mixture mixture_;
+  // Of the quadratic form: p⁰, Σ r and Σ r rᵀ. Empty in the exact likelihood.
+  std::vector<double> reference_, slope_, curvature_;
+};
 
 }  // namespace thaw::sampling

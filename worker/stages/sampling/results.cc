@@ -57,6 +57,7 @@ Json SamplingSummary(const Sample& sample) {
   if (!sample.by_nuts()) return json;
   json["warm_up_draws_per_chain"] = sample.warm_up_draws;
   json["step_size"] = sample.step_size;
+  json["moves_kept"] = sample.moves_kept;
   json["divergences"] = sample.divergences;
   int index = 0;
   for (const char* scale : {"amplitude_kt", "length", "walk_kt"}) {

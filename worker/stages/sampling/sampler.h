@@ -26,9 +26,10 @@ struct Sample {
   int divergences = 0;
   int warm_up_draws = 0;  // Per chain.
   double step_size = 0;
+  double moves_kept = 0;  // The share that the exact likelihood accepted.
 
   double acceptance = 0;
-  int64_t evaluations = 0;  // Of the likelihood, warm-up included.
+  int64_t evaluations = 0;  // Of the likelihood or its approximation, warm-up included.
 
   bool by_nuts() const { return prior.quantities > 0; }
 };

@@ -73,11 +73,12 @@ TEST(PosteriorTest, GradientAgreesWithFiniteDifferences) {
     const VectorXd x = posterior.start() + VectorXd::LinSpaced(nodes + 2, -0.7, 0.5);
     VectorXd gradient;
     VectorXd unused;
-    posterior.LogDensity(x, gradient);
+    const auto density =
+        std::bind_front(&Posterior::LogDensity, &posterior, posterior.likelihood());
+    density(x, gradient);
     for (int i = 0; i < x.size(); ++i) {
       const VectorXd step = 0.004 * VectorXd::Unit(x.size(), i);
-      const double change =
-          posterior.LogDensity(x + step, unused) - posterior.LogDensity(x - step, unused);
+      const double change = density(x + step, unused) - density(x - step, unused);
       EXPECT_NEAR(gradient[i], change / 0.008, 2e-3) << nodes << " nodes, coordinate " << i;
     }
   }

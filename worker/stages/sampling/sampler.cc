@@ -30,7 +30,7 @@ constexpr int kMinWindowPerChain = 15;
 constexpr size_t kApproximationDraws = 40;
 
 // One for each attempt.
-constexpr std::array kAcceptanceTargets = {0.78, 0.88, 0.94};
+constexpr std::array kAcceptanceTargets = {0.85, 0.9, 0.95};
 // A run that needs more draws than this for each effective one gains from another attempt.
 constexpr double kSlowDrawsPerEss = 12;
 // Even a run that passes the diagnostics is refused if a larger share of trajectories diverged.

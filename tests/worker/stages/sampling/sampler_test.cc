@@ -142,11 +142,37 @@ TEST(SamplerTest, ThreeNodesAgreeWithImportanceSampling) {
   }
 }
 
-TEST(SamplerTest, TwoNodesGiveTheBinomialInterval) {
-  const Sample sample = Nuts(CertainLogs({3000, 1000}), 2, 4000);
-  const Estimate share = DescribeLandscape(sample.profiles, 4000).nodes[1].population;
-  EXPECT_NEAR(share.mean, 0.25, 0.0005);
-  EXPECT_NEAR(share.q95 - share.q05, 2 * 1.645 * std::sqrt(0.25 * 0.75 / 4000), 0.0015);
+// The count is nearly beta-distributed; the prior adds a fraction of a particle. Draws from the
+// quadratic approximation alone would fall a whole particle short.
+TEST(SamplerTest, TwoNodesGiveTheBinomialPosterior) {
+  const Sample sample = Nuts(CertainLogs({1700, 300}), 2, 20000);
+  const Estimate share = DescribeLandscape(sample.profiles, 2000).nodes[1].population;
+  EXPECT_LT(sample.moves_kept, 1);
+  EXPECT_NEAR(2000 * share.mean, 300.1, 0.4);
+  EXPECT_NEAR(2000 * (share.q95 - share.q05), 2 * 1.645 * std::sqrt(300 * 0.85), 1.5);
+}
+
+TEST(SamplerTest, ApproximationIsCloseOverThePosterior) {
+  const std::vector<double> logs = SimulatedLogs(PopulationsOf(20, TwoWells), 5000, 1);
+  const Draws draws = Nuts(logs, 20, 100).profiles;
+  std::vector<double> populations;
+  for (int i = 0; i < 40; ++i) {
+    const auto density = [&](double s) { return std::exp(-draws[i][std::lround(19 * s)]); };
+    std::ranges::copy(PopulationsOf(20, density), std::back_inserter(populations));
+  }
+  const ProfileLikelihood exact(logs, 20);
+  const ProfileLikelihood near = ProfileLikelihood::Near(populations, logs, 20);
+  EXPECT_LT(near.mixture().observations(), 1000);
+
+  Eigen::ArrayXd errors(100);
+  VectorXd exact_gradient(20);
+  VectorXd gradient(20);
+  for (int i = 0; i < errors.size(); ++i) {
+    const std::span<const double> profile = draws[draws.total() - 1 - i];
+    errors[i] = near(profile, {gradient.data(), 20}) - exact(profile, {exact_gradient.data(), 20});
+    EXPECT_LT((gradient - exact_gradient).norm(), 0.5 * exact_gradient.norm() + 1);
+  }
+  EXPECT_LT(std::sqrt((errors - errors.mean()).square().mean()), 0.4);
 }
 
 TEST(SamplerTest, ConvergesWithEmptyStretches) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "proto/status_macros.h"
 #include "worker/io/gzip.h"
@@ -19,11 +18,12 @@ constexpr double kRoundedOne = 1 + 1e-6;
 absl::StatusOr<NumberTable> ReadTable(const FileHandle& given) {
   if (given->size() > kMaxFileBytes) return BadInput(given->name(), "is over the limit of 4 GiB");
   THAW_ASSIGN_OR_RETURN(const FileHandle file, Unzipped(given));
-  THAW_ASSIGN_OR_RETURN(const std::string start, file->ReadStart(6));
-  if (absl::StartsWith(start, "PK\x03\x04")) {
+  const absl::StatusOr<std::string> start = file->ReadStart(6);
+  THAW_RETURN_IF_ERROR(start.status());
+  if (start->starts_with("PK\x03\x04")) {
     return BadInput(file->name(), "is an archive (.npz or .xlsx); save the matrix as .npy or CSV");
   }
-  if (!absl::StartsWith(start, "\x93NUMPY")) return ReadNumberTable(file);
+  if (!start->starts_with("\x93NUMPY")) return ReadNumberTable(file);
   THAW_ASSIGN_OR_RETURN(NpyArray array, ReadNpy(*file));
   if (array.shape.size() != 2) {
     return BadInput(file->name(), "has the shape (", absl::StrJoin(array.shape, ", "),

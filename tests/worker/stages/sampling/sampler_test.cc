@@ -215,7 +215,8 @@ TEST(SamplerTest, DoublingTheNodesKeepsTheAnswer) {
   for (int m = 0; m < 21; ++m) {
     const Estimate& a = few.nodes[m].energy_kt;
     const Estimate& b = many.nodes[2 * m].energy_kt;
-    EXPECT_NEAR(a.mean, b.mean, 0.15 * (a.q95 - a.q05)) << m;
+    // An end node stands for half a spacing beyond the path, so it depends more on the spacing.
+    EXPECT_NEAR(a.mean, b.mean, (m % 20 == 0 ? 0.3 : 0.15) * (a.q95 - a.q05)) << m;
     EXPECT_NEAR((b.q95 - b.q05) / (a.q95 - a.q05), 1, 0.2) << m;
   }
 }

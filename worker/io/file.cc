@@ -66,7 +66,7 @@ absl::StatusOr<std::string> File::ReadStart(int64_t limit) const {
 }
 
 absl::StatusOr<FileHandle> FileFromDescriptor(std::string name, int descriptor) {
-  struct stat info {};
+  struct stat info{};
   if (fstat(descriptor, &info) != 0 || !S_ISREG(info.st_mode)) {
     close(descriptor);
     return BadInput(name, S_ISDIR(info.st_mode) ? "is a folder, not a file" : "is not a file");

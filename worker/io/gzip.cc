@@ -15,7 +15,7 @@ absl::StatusOr<FileHandle> Unzipped(const FileHandle& file) {
   constexpr size_t kStepBytes = 1 << 18;
   THAW_ASSIGN_OR_RETURN(const std::string start, file->ReadStart(3));
   if (!StartsLikeGzip(start)) return file;
-  const absl::Status too_large = BadInput(file->name(), "unzips to over 4 GiB; unzip it first");
+  absl::Status too_large = BadInput(file->name(), "unzips to over 4 GiB; unzip it first");
   if (file->size() >= kLargestBytes) return too_large;
   THAW_ASSIGN_OR_RETURN(std::string zipped, file->ReadAll());
 

@@ -155,7 +155,7 @@ absl::StatusOr<MrcHeader> ReadMrcHeader(const File& file) {
   const std::optional<MrcHeader> swapped = Decode(bytes, /*big_endian=*/true);
   // Only mode 0 reads the same in both orders. The wrong one then asks for absurdly many bytes.
   if (!header || (swapped && NeededBytes(*swapped) < NeededBytes(*header))) header = swapped;
-  if (!header) return BadInput(file.name(), "is not an MRC file");
+  if (!header) return BadInput(file.name(), "is damaged, or is binary but not an MRC file");
   if (BytesPerValue(header->mode) == 0) {
     return BadInput(file.name(), "MRC mode ", header->mode, " is not read; use 0, 1, 2, 6 or 12");
   }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "absl/strings/ascii.h"
 #include "proto/status_macros.h"
 #include "worker/io/atom_records.h"
 #include "worker/io/file.h"
@@ -104,6 +105,8 @@ absl::StatusOr<Structure> ParsePdb(const std::string& name, std::string_view tex
       ++assemblies;
     } else if (line.starts_with("REMARK 350   BIOMT1   2") && assemblies <= 1) {
       structure.describes_larger_assembly = true;
+    } else if (!line.empty() && !absl::ascii_isprint(line[0]) && line.size() > 1) {
+      return absl::InvalidArgumentError("a stray character hides the record " + Quoted(line));
     }
     return absl::OkStatus();
   };

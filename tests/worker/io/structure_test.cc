@@ -66,6 +66,7 @@ TEST(Pdb, DamageIsNeverReadAsZero) {
   EXPECT_THAT(refusal("  -1.000", "-1.000"), HasSubstr("line 1"));
   EXPECT_THAT(refusal("-105.000   6.000", "-105.000   6."), HasSubstr("line 2"));
   EXPECT_THAT(refusal("HG1", "QQ1"), HasSubstr("line 3: the element of atom 'QQ1'"));
+  EXPECT_THAT(refusal("ATOM      4", "\x1B[0mATOM      4"), HasSubstr("line 4: a stray character"));
   const std::string cut = absl::StrCat("MODEL 1\n", kPdb, "MODEL 2\n", Replaced(kPdb, "END\n", ""));
   EXPECT_THAT(Refusal(ParsePdb("m", cut)), HasSubstr("model 2 has no ENDMDL"));
 }
@@ -76,8 +77,22 @@ TEST(Mmcif, NeedsOnlyNamesAndCoordinates) {
   ASSERT_EQ(structure.models[0].size(), 2);
   EXPECT_EQ(structure.models[0][0].amino_acid, 'G');
   EXPECT_THAT(structure.models[1][0].position_angstrom, ElementsAre(1.5, 2, 3));
-  EXPECT_THAT(Refusal(ParseMmcif("m", Replaced(kMmcif, "4 5", "? 5"))), HasSubstr("row 2: '?'"));
+  EXPECT_THAT(Refusal(ParseMmcif("m", Replaced(kMmcif, "4 5", "? 5"))),
+              HasSubstr("row 2: a coordinate"));
   EXPECT_THAT(Refusal(ParseMmcif("m", Replaced(kMmcif, "3 2", "3"))), HasSubstr("not valid mmCIF"));
+}
+
+TEST(Mmcif, AddsTheCopiesThatItDefines) {
+  std::string text = absl::StrCat(kMmcif, "loop_ _struct_ncs_oper.code\n");
+  for (int i = 1; i <= 3; ++i) {
+    for (int j = 1; j <= 3; ++j)
+      absl::StrAppend(&text, "_struct_ncs_oper.matrix[", i, "][", j, "]\n");
+    absl::StrAppend(&text, "_struct_ncs_oper.vector[", i, "]\n");
+  }
+  text += "given 1 0 0 9  0 1 0 0  0 0 1 0\ngenerate 0 -1 0 10  1 0 0 0  0 0 1 0\n";
+  const std::vector<Atom> atoms = Must(ParseMmcif("m", text)).models.at(0);
+  ASSERT_EQ(atoms.size(), 4);
+  EXPECT_THAT(atoms[2].position_angstrom, ElementsAre(8, 1, 3));
 }
 
 TEST(Beads, ReadTheSameHoweverTheyWereSaved) {

@@ -95,15 +95,14 @@ Landscape DescribeLandscape(const Draws& profiles, int64_t particles) {
   std::vector<int> edges = {0};  // Basin i runs from edges[i] to edges[i + 1].
   for (size_t i = 1; i < wells.size(); ++i) edges.push_back(Highest(mean, wells[i - 1], wells[i]));
   edges.push_back(last);
-  const auto bottom = [&](std::span<const double> g, size_t well) {
-    return Lowest(g, edges[well], edges[well + 1]);
+  // Taking each draw's own extremes instead would pick out its noise, the more so the more nodes.
+  const auto rise = [&](int from, int to) {
+    return Summarise(InEachDraw(profiles, [=](auto g) { return g[to] - g[from]; }));
   };
-  const size_t deepest =
-      std::ranges::min_element(wells, {}, [&](int m) { return mean[m]; }) - wells.begin();
+  const int deepest = Lowest(mean, 0, last);
 
   for (size_t i = 0; i < wells.size(); ++i) {
-    const auto place = [&](auto g) { return 1.0 * bottom(g, i) / last; };
-    const auto energy = [&](auto g) { return g[bottom(g, i)] - g[bottom(g, deepest)]; };
+    const auto place = [&](auto g) { return 1.0 * Lowest(g, edges[i], edges[i + 1]) / last; };
     const auto population = [&](auto p) {
       // The node at a barrier's top is shared between its two basins.
       const double shared =
@@ -111,16 +110,12 @@ Landscape DescribeLandscape(const Draws& profiles, int64_t particles) {
       return std::reduce(&p[edges[i]], &p[edges[i + 1]] + 1) - shared / 2;
     };
     landscape.wells.push_back({wells[i], Summarise(InEachDraw(profiles, place)),
-                               Summarise(InEachDraw(profiles, energy)),
+                               rise(deepest, wells[i]),
                                Summarise(InEachDraw(populations, population))});
     if (i == 0) continue;
-    const auto height_above = [&](size_t well) {
-      return Summarise(InEachDraw(profiles, [&](auto g) {
-        return g[Highest(g, bottom(g, i - 1), bottom(g, i))] - g[bottom(g, well)];
-      }));
-    };
     const bool empty = landscape.nodes[edges[i]].population.mean * particles < kEmptyParticles;
-    landscape.barriers.push_back({edges[i], height_above(i - 1), height_above(i), empty});
+    landscape.barriers.push_back(
+        {edges[i], rise(wells[i - 1], edges[i]), rise(wells[i], edges[i]), empty});
   }
   return landscape;
 }

@@ -27,15 +27,15 @@ struct Node {
 struct Well {
   int node;
   Estimate s;           // Of the basin's lowest node.
-  Estimate energy_kt;   // Of that node, above the same for the deepest well.
+  Estimate energy_kt;   // Of `node`, above the deepest well's.
   Estimate population;  // Of the basin.
 };
 
-// Between two neighbouring wells.
+// The highest node of the mean profile between two neighbouring wells.
 struct Barrier {
   int node;
-  Estimate forward_kt;   // From the well at the smaller s up to the highest node between them.
-  Estimate backward_kt;  // From the other.
+  Estimate forward_kt;   // Above the well at the smaller s.
+  Estimate backward_kt;  // Above the other.
   // Hardly a particle sits at the top. The data then set only a lower bound; the rest is the
   // prior's.
   bool empty;

@@ -52,13 +52,18 @@ struct Dialect {
   }
 };
 
+// A spreadsheet's error value, such as #DIV/0!, is none.
+bool IsComment(std::string_view line) {
+  return line.starts_with('#') && (line.size() == 1 || !absl::ascii_isupper(line[1]));
+}
+
 // Without blank lines and comments.
 std::vector<Line> LinesOf(std::string_view text) {
   std::vector<Line> lines;
   for (int64_t number = 1; !text.empty(); ++number) {
     const std::string_view line = TakeLine(text);
     const size_t start = line.find_first_not_of(" \t,;");
-    if (start != line.npos && line[start] != '#') {
+    if (start != line.npos && !IsComment(line.substr(start))) {
       lines.push_back({{line.data(), line.size()}, number});
     }
   }
@@ -134,7 +139,11 @@ absl::StatusOr<NumberTable> ReadNumberTable(const FileHandle& file) {
   if (lines.empty()) return BadInput(file->name(), "is empty");
   const Dialect dialect = DialectOf(lines);
   const std::span<const Line> body = Body(lines, dialect);
-  if (body.empty()) return BadInput(file->name(), "holds no row of numbers");
+  if (body.empty()) {
+    const auto [last, number] = lines.back();
+    return BadInput(file->name(), "holds no row of plain numbers; line ", number, " is ",
+                    Quoted({last.data(), last.size()}));
+  }
 
   const Labels labels = FirstColumn(body, dialect);
   const int64_t skipped = labels == Labels::kNone ? 0 : 1;
@@ -159,6 +168,15 @@ absl::StatusOr<NumberTable> ReadNumberTable(const FileHandle& file) {
                       table.lines[0], " has ", table.columns);
     }
     table.lines.push_back(line.number);
+  }
+  // A last column that has a name but no values would otherwise pass for a trailing separator.
+  if (dialect.separator != ' ' && body.data() != lines.data()) {
+    const Line& header = *std::prev(body.data());
+    const int64_t named = std::ssize(dialect.Split(header.text)) - skipped;
+    if (header.number + 1 == body[0].number && named > table.columns) {
+      return BadInput(file->name(), "line ", header.number, " names ", named,
+                      " columns, but the rows have ", table.columns, " numbers");
+    }
   }
   return table;
 }

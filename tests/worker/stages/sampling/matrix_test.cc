@@ -56,7 +56,9 @@ TEST(LikelihoodMatrixTest, RowsWithNanAreLeftOutAndCounted) {
 TEST(LikelihoodMatrixTest, BadInputNamesThePlaceAndTheCause) {
   const std::pair<std::string, std::string> cases[] = {
       {"", "is empty"},
-      {"a,b\nc,d\n", "no row of numbers"},
+      {"a,b\nc,d\n", "no row of plain numbers; line 2 is 'c,d'"},
+      {"a,b,c\n-1,-2,\n-3,-4,\n", "line 1 names 3 columns, but the rows have 2"},
+      {"-1,-2\n#DIV/0!,-4\n", "line 2, column 1"},
       {"-1,-2\n-3\n", "line 2"},
       {"-1,-2,-3\n-1,-2\n-1,-2,-3\n", "line 2 has 2 numbers, but line 1 has 3"},
       {"-1,-2.O\n-3,-4\n", "line 1, column 2: '-2.O' is not a number"},

@@ -218,7 +218,7 @@ absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Listen(const std::string& ad
                                                            const BlobStore& store) {
   THAW_ASSIGN_OR_RETURN(std::string local, LocalAddress(address));
   const std::optional<std::string> socket = SocketPath(local);
-  const absl::Status refusal =
+  absl::Status refusal =
       absl::UnavailableError("cannot listen on " + local + ": is another program using it?");
   if (socket && SocketIsInUse(*socket)) return refusal;
 

@@ -62,7 +62,7 @@ absl::Status JobRunner::StartServer(const OutFolder& out, api::InputList& inputs
   std::optional<int> threads;
   if (client_.has_threads()) threads = client_.threads();
   THAW_ASSIGN_OR_RETURN(server_, EmbeddedServer::Start(out.state(), threads));
-  THAW_RETURN_IF_ERROR(HashSmallFiles(inputs));  // While it starts.
+  THAW_RETURN_IF_ERROR(HashSmallFiles(inputs, threads));  // While it starts.
   THAW_ASSIGN_OR_RETURN(const Profile profile, server_->AwaitProfile());
   connection_.emplace(profile);
   return absl::OkStatus();

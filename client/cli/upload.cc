@@ -1,6 +1,9 @@
 #include "client/cli/upload.h"
 
+#include <omp.h>
+
 #include <map>
+#include <vector>
 
 #include "absl/strings/str_format.h"
 #include "proto/digest.h"
@@ -38,10 +41,17 @@ class MeteredReader {
 
 }  // namespace
 
-absl::Status HashSmallFiles(api::InputList& inputs) {
-  for (api::InputFile& file : *inputs.mutable_files()) {
-    if (file.size() > kSmallFileBytes) continue;
-    THAW_ASSIGN_OR_RETURN(*file.mutable_sha256(), Sha256OfFile(file.in_place().path()));
+absl::Status HashSmallFiles(api::InputList& inputs, std::optional<int> threads) {
+  std::vector<absl::StatusOr<std::string>> digests(inputs.files_size());
+  const auto is_small = [&](int i) { return inputs.files(i).size() <= kSmallFileBytes; };
+  if (threads) omp_set_num_threads(*threads);
+#pragma omp parallel for schedule(dynamic) if (digests.size() > 2)
+  for (int i = 0; i < inputs.files_size(); ++i) {
+    if (is_small(i)) digests[i] = Sha256OfFile(inputs.files(i).in_place().path());
+  }
+  for (int i = 0; i < inputs.files_size(); ++i) {
+    if (!is_small(i)) continue;
+    THAW_ASSIGN_OR_RETURN(*inputs.mutable_files(i)->mutable_sha256(), digests[i]);
   }
   return absl::OkStatus();
 }
@@ -83,8 +93,9 @@ absl::Status Upload(const Connection& connection, api::InputList& inputs,
     THAW_RETURN_IF_ERROR(status);
   }
   if (!to_send.empty()) {
-    display.Line(absl::StrFormat("Uploaded %.1f MB in %d file%s", total_bytes / kMegabyte,
-                                 to_send.size(), to_send.size() == 1 ? "" : "s"));
+    display.Line(absl::StrFormat("Uploaded %.*f MB in %d file%s", total_bytes < kMegabyte ? 3 : 1,
+                                 total_bytes / kMegabyte, to_send.size(),
+                                 to_send.size() == 1 ? "" : "s"));
   }
   for (api::InputFile& file : *inputs.mutable_files()) file.clear_in_place();
   return absl::OkStatus();

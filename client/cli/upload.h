@@ -2,6 +2,8 @@
 
 // Makes files that were found in place ready for a server.
 
+#include <optional>
+
 #include "absl/status/status.h"
 #include "client/cli/progress.h"
 #include "proto/connection.h"
@@ -10,7 +12,7 @@ namespace thaw::cli {
 
 // For a private server, which reads in place. Tables and models get a digest, so that they are
 // known by content and summary.json can record it. Stacks and other large files take too long.
-absl::Status HashSmallFiles(api::InputList& inputs);
+absl::Status HashSmallFiles(api::InputList& inputs, std::optional<int> threads);
 
 // Sends the files that the server lacks, and replaces every path with a digest.
 absl::Status Upload(const Connection& connection, api::InputList& inputs, ProgressDisplay& display);

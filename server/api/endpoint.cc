@@ -126,6 +126,7 @@ class TaskService final : public api::Tasks::Service {
                           api::InputList* inputs) override {
     return Serve(backend_, context, Role::kWorker, [&] {
       THAW_ASSIGN_OR_RETURN(*inputs, queue_.ListInputs(lease->id()));
+      inputs->set_store_folder(backend_.store.folder());
       return absl::OkStatus();
     });
   }

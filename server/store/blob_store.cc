@@ -18,7 +18,10 @@ constexpr char kIncoming[] = "incoming";
 
 absl::StatusOr<BlobStore> BlobStore::Open(const fs::path& folder) {
   THAW_RETURN_IF_ERROR(MakeEmptyFolder(folder / kIncoming));
-  return BlobStore(folder);
+  std::error_code error;
+  BlobStore store(fs::canonical(folder, error));
+  if (error) return DiskError("open", folder, error);
+  return store;
 }
 
 absl::StatusOr<fs::path> BlobStore::PathOf(const std::string& sha256) const {

@@ -18,6 +18,9 @@ class BlobStore {
   // Discards what earlier uploads left unfinished.
   static absl::StatusOr<BlobStore> Open(const std::filesystem::path& folder);
 
+  // Absolute.
+  const std::filesystem::path& folder() const { return folder_; }
+
   bool Has(const std::string& sha256) const { return Size(sha256).ok(); }
   absl::StatusOr<int64_t> Size(const std::string& sha256) const;
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <cstring>
 
@@ -12,6 +13,12 @@ namespace {
 
 const std::string& NameOf(const api::InputFile& file) {
   return file.reference().empty() ? file.name() : file.reference();
+}
+
+absl::StatusOr<io::FileHandle> OpenAt(const std::string& path, const api::InputFile& file) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) return DiskError("read", path);
+  return io::FileFromDescriptor(NameOf(file), descriptor);
 }
 
 class UploadedFile : public io::File {
@@ -41,7 +48,8 @@ class UploadedFile : public io::File {
 
 }  // namespace
 
-JobFiles::JobFiles(const api::InputList& inputs, const LeaseLink& link) : link_(link) {
+JobFiles::JobFiles(const api::InputList& inputs, const LeaseLink& link)
+    : link_(link), store_folder_(inputs.store_folder()) {
   for (const api::InputFile& file : inputs.files()) files_[{file.name(), file.reference()}] = file;
 }
 
@@ -56,17 +64,24 @@ absl::StatusOr<io::FileHandle> JobFiles::Open(const std::string& file,
     return io::BadInput(reference.empty() ? file : reference, "the job came without this file");
   }
   const api::InputFile& input = found->second;
-  if (!input.has_in_place()) return std::make_shared<UploadedFile>(input, link_);
+  if (!input.has_in_place()) return OpenUpload(input);
 
   const absl::MutexLock lock(&mutex_);
   std::weak_ptr<const io::File>& known = opened_in_place_[&input];
   if (io::FileHandle handle = known.lock()) return handle;
-  const std::string& path = input.in_place().path();
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) return DiskError("read", path);
-  THAW_ASSIGN_OR_RETURN(io::FileHandle handle, io::FileFromDescriptor(NameOf(input), descriptor));
+  THAW_ASSIGN_OR_RETURN(io::FileHandle handle, OpenAt(input.in_place().path(), input));
   known = handle;
   return handle;
+}
+
+io::FileHandle JobFiles::OpenUpload(const api::InputFile& input) const {
+  // On another machine, that path may be anyone's: only this account's own store is trusted.
+  struct stat folder = {};
+  if (stat(store_folder_.c_str(), &folder) == 0 && folder.st_uid == geteuid()) {
+    const auto stored = OpenAt(store_folder_ + "/" + input.sha256(), input);
+    if (stored.ok() && (*stored)->size() == input.size()) return *stored;
+  }
+  return std::make_shared<UploadedFile>(input, link_);
 }
 
 absl::Status JobFiles::CheckUnchanged() const {

@@ -1,6 +1,7 @@
 #pragma once
 
-// A job's input files: opened in place, or read from the server a range at a time.
+// A job's input files: opened in place or in the server's store, or else read from the server a
+// range at a time.
 
 #include <map>
 #include <memory>
@@ -27,7 +28,10 @@ class JobFiles : public Inputs::Source {
   absl::Status CheckUnchanged() const;
 
  private:
+  io::FileHandle OpenUpload(const api::InputFile& input) const;
+
   const LeaseLink& link_;
+  std::string store_folder_;
   std::map<std::pair<std::string, std::string>, api::InputFile> files_;
   mutable absl::Mutex mutex_;
   mutable std::map<const api::InputFile*, std::weak_ptr<const io::File>> opened_in_place_

@@ -1,6 +1,11 @@
 #include "worker/daemon/job_files.h"
 
+#include <algorithm>
+#include <random>
+
 #include "gmock/gmock.h"
+#include "proto/digest.h"
+#include "server/api/endpoint.h"
 #include "tests/support/scratch.h"
 #include "tests/support/tally/tally.pb.h"
 #include "worker/daemon/start_task.h"
@@ -49,6 +54,38 @@ TEST_F(JobFilesTest, WatchesAFileThatStaysOpenBetweenTasks) {
   EXPECT_TRUE(files.CheckUnchanged().ok());
   dir.Write("model", "other bytes");
   EXPECT_THAT(files.CheckUnchanged().ToString(), HasSubstr("model: the file changed"));
+}
+
+TEST_F(JobFilesTest, AnUploadReadsTheSameFromTheStoreAndOverTheWire) {
+  const auto store = server::BlobStore::Open(dir / "blobs").value();
+  const auto queue = server::Queue::Open(dir / "queue", store, {}).value();
+  auto endpoint = server::Endpoint::Listen("127.0.0.1:0", {"a", "w"}, *queue, store).value();
+  std::string bytes(2 * kChunkBytes + 5, 0);
+  std::ranges::generate(bytes, std::minstd_rand(1));
+  api::JobRequest request;
+  api::InputFile& input = *request.add_inputs();
+  input.set_name("stack");
+  input.set_size(bytes.size());
+  input.set_sha256(Sha256Of(bytes));
+  const Connection worker({endpoint->address(), "w"});
+  ASSERT_TRUE(
+      worker.Upload(input.sha256(), [&](const ChunkSink& sink) { return sink(bytes); }).ok());
+  ASSERT_TRUE(queue->Submit("ada", request).ok());
+
+  const LeaseLink leased{worker, worker.Claim({})->id()};
+  inputs = worker.ListInputs(leased.lease).value();
+  const io::FileHandle near = JobFiles(inputs, leased).Open("stack", "").value();
+  inputs.set_store_folder(dir / "elsewhere");
+  const io::FileHandle far = JobFiles(inputs, leased).Open("stack", "").value();
+  for (const io::FileHandle& file : {near, far}) {
+    std::string part(bytes.size() - 3, 0);
+    ASSERT_TRUE(file->ReadAt(3, std::as_writable_bytes(std::span(part))).ok());
+    EXPECT_TRUE(part == bytes.substr(3));
+    EXPECT_TRUE(absl::IsInvalidArgument(file->ReadAt(4, std::as_writable_bytes(std::span(part)))));
+  }
+  endpoint.reset();
+  EXPECT_TRUE(near->ReadStart(1).ok());
+  EXPECT_FALSE(far->ReadStart(1).ok());
 }
 
 // Its key would not cover them.

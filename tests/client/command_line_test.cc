@@ -39,11 +39,10 @@ class CommandLine : public testing::Test {
 };
 
 TEST_F(CommandLine, FlattensComposedOptions) {
-  ASSERT_EQ(
-      Parse("thaw --threads 2 tally --extras a,b tally --table=t --seed 18446744073709551615 "
-            "--offset -09 --scale 2.5e-1 --fault Crash_Once --as x --no-greet --out o",
-            commands),
-      absl::OkStatus());
+  ASSERT_EQ(Parse("thaw --threads 2 tally --extras a,b tally --table=t --seed 18446744073709551615 "
+                  "--offset -09 --scale 2.5e-1 --fault Crash_Once --as x --no-greet --out o",
+                  commands),
+            absl::OkStatus());
   const tally::TallyOptions& options = commands.tally();
   EXPECT_EQ(client.threads(), 2);
   EXPECT_EQ(client.out(), "o");

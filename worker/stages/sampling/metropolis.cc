@@ -64,7 +64,8 @@ absl::StatusOr<Sample> SampleByMetropolis(std::span<const double> logs, int node
       }
       if (step % thinning != 0) continue;
       for (const double g : profile) sample.profiles.chains[chain].push_back(g);
-      if (!progress(1.0 * (steps_done += thinning) / sample.evaluations)) cancelled = true;
+      steps_done += thinning;
+      if (!progress(1.0 * steps_done / sample.evaluations)) cancelled = true;
     }
   }
   if (cancelled) return absl::CancelledError("sampling was cancelled");

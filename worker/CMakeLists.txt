@@ -1,4 +1,6 @@
 add_subdirectory(physics)
+add_subdirectory(compute)
+add_subdirectory(imaging)
 add_subdirectory(io)
 add_subdirectory(stages)
 add_subdirectory(io/report)

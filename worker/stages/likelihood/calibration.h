@@ -6,15 +6,12 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "worker/physics/priors.h"
 #include "worker/stages/likelihood/problem.h"
 
 namespace thaw::likelihood {
 
-struct ContrastComponent {
-  double weight = 0;
-  double mean = 0;
-  double sigma = 0;
-};
+using ::thaw::ContrastComponent;
 
 // Plain data: frozen once per job and sent to every shard.
 struct Calibration {

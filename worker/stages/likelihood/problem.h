@@ -34,6 +34,8 @@ struct Settings {
   // Divides the tolerance at which the search stops refining.
   double effort = 1;
   uint64_t seed = 0;
+  // The most memory that transformed models may take at once.
+  double template_bytes = 2e9;
 };
 
 // Models are loaded one at a time, since hundreds of maps do not fit in memory. They share one

@@ -1,0 +1,105 @@
+#include "worker/compute/cpu/harmonics.h"
+
+#include <limits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "worker/compute/cpu/harmonics.cc"
+#include "hwy/foreach_target.h"
+#include "hwy/highway.h"
+#include "worker/compute/cpu/vector_math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace thaw::cpu::HWY_NAMESPACE {
+namespace {
+
+// Writes Aₙ and Bₙ, the real and imaginary parts of Σ template · image, for one shift.
+HWY_INLINE void CorrelateHarmonics(std::span<const int> harmonic_end, const Lanes* templates,
+                                   int lane, const float* image, Lanes* amplitudes) {
+  const Floats d;
+  int index = 0;
+  for (const int end : harmonic_end) {
+    Vector real = hn::Zero(d);
+    Vector imaginary = hn::Zero(d);
+    for (; index < 2 * end; index += 2) {
+      const Vector re = hn::LoadU(d, &templates[index][lane]);
+      const Vector im = hn::LoadU(d, &templates[index + 1][lane]);
+      real = real + hn::MulSub(re, Splat(image[index]), im * Splat(image[index + 1]));
+      imaginary = imaginary + hn::MulAdd(re, Splat(image[index + 1]), im * Splat(image[index]));
+    }
+    hn::StoreU(real, d, (amplitudes++)->data());
+    hn::StoreU(imaginary, d, (amplitudes++)->data());
+  }
+}
+
+}  // namespace
+
+CoarsePeak ScoreAllPoses(const HarmonicTemplates& templates, const HarmonicImage& image,
+                         std::span<const ContrastComponent> contrast, std::span<Lanes> log_mass) {
+  const Floats d;
+  const int terms = 2 * templates.harmonic_end.size();
+  const int coefficients = 2 * templates.coefficient_count();
+  const int rings = image.ring_weight.size();
+  const int shifts = image.shift_log_weight.size();
+  const int turns = templates.turns;
+  AlignedVector<Lanes> amplitudes(terms);
+  Vector best_likelihood = Splat(std::numeric_limits<float>::lowest());
+  Vector best_mass = best_likelihood;
+
+  for (int block = 0; block < templates.view_blocks(); ++block) {
+    for (int lane = 0; lane < kLanes; lane += kWidth) {
+      Vector norm = hn::Zero(d);
+      for (int ring = 0; ring < rings; ++ring) {
+        norm = hn::MulAdd(hn::LoadU(d, &templates.ring_power[block * rings + ring][lane]),
+                          Splat(image.ring_weight[ring]), norm);
+      }
+      const ContrastIntegral integral(contrast, norm);
+      for (int shift = 0; shift < shifts; ++shift) {
+        CorrelateHarmonics(templates.harmonic_end, &templates.coefficients[block * coefficients],
+                           lane, &image.coefficients[shift * coefficients], amplitudes.data());
+        const Vector log_weight =
+            hn::LoadU(d, &templates.log_weight[block][lane]) + Splat(image.shift_log_weight[shift]);
+        Lanes* out = &log_mass[int64_t{block} * turns * shifts + shift];
+        const auto score = [&](int turn, Vector correlation) HWY_ATTR {
+          const Vector likelihood = integral(correlation);
+          best_likelihood = hn::Max(best_likelihood, likelihood);
+          best_mass = hn::Max(best_mass, likelihood + log_weight);
+          hn::StoreU(likelihood + log_weight, d, &out[turn * shifts][lane]);
+        };
+        // ψ, −ψ, π + ψ and π − ψ share four partial sums, by the parity of n and of the wave.
+        for (int turn = 0; turn < turns / 4; ++turn) {
+          const float* wave = &templates.waves[turn * terms];
+          Vector sums[4] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
+          for (int term = 0; term < terms; term += 4) {
+            THAW_UNROLL
+            for (int i = 0; i < 4; ++i) {
+              sums[i] = hn::MulAdd(hn::LoadU(d, amplitudes[term + i].data()), Splat(wave[term + i]),
+                                   sums[i]);
+            }
+          }
+          const auto& [even_cos, even_sin, odd_cos, odd_sin] = sums;
+          score(turn, (even_cos + odd_cos) + (even_sin + odd_sin));
+          score(turns - 1 - turn, (even_cos + odd_cos) - (even_sin + odd_sin));
+          score(turns / 2 + turn, (even_cos - odd_cos) + (even_sin - odd_sin));
+          score(turns / 2 - 1 - turn, (even_cos - odd_cos) - (even_sin - odd_sin));
+        }
+      }
+    }
+  }
+  return {MaxOf(best_likelihood), MaxOf(best_mass)};
+}
+
+}  // namespace thaw::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace thaw::cpu {
+
+HWY_EXPORT(ScoreAllPoses);
+
+CoarsePeak ScoreAllPoses(const HarmonicTemplates& templates, const HarmonicImage& image,
+                         std::span<const ContrastComponent> contrast, std::span<Lanes> log_mass) {
+  return HWY_DYNAMIC_DISPATCH(ScoreAllPoses)(templates, image, contrast, log_mass);
+}
+
+}  // namespace thaw::cpu
+#endif

@@ -1,0 +1,4 @@
+thaw_library(thaw_imaging
+  SOURCES body.cc frequency_lattice.cc harmonic_bank.cc matched_filter.cc projector.cc
+          rotation_lattice.cc spectrum.cc symmetry.cc
+  LINKS thaw_compute Eigen3::Eigen)

@@ -1,0 +1,214 @@
+#include "worker/imaging/harmonic_bank.h"
+
+#include <Eigen/Eigenvalues>
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "worker/compute/gemm.h"
+#include "worker/compute/tune.h"
+
+namespace thaw {
+namespace {
+
+// The lattice's points grouped by their distance from the origin.
+struct Rings {
+  std::vector<int> of_point;
+  std::vector<double> radius_per_angstrom;
+  std::vector<double> amplitude;  // The root of the ring's typical weight.
+};
+
+Rings FindRings(const FrequencyLattice& lattice, const HarmonicBank::Design& design) {
+  Rings rings;
+  const int points = std::min<int>(design.chunks * kChunk, lattice.points.size());
+  int previous = -1;
+  for (int i = 0; i < points; ++i) {
+    const auto [x, y] = lattice.points[i];
+    if (x * x + y * y != previous) {
+      rings.radius_per_angstrom.push_back(std::hypot(x, y) / lattice.period_angstrom);
+      rings.amplitude.push_back(0);
+    }
+    previous = x * x + y * y;
+    rings.of_point.push_back(rings.amplitude.size() - 1);
+    rings.amplitude.back() += design.typical_weight[i];
+  }
+  // A particle's CTF has other zeros than the typical one, so no ring is given up.
+  const double floor = 0.02 * *std::max_element(rings.amplitude.begin(), rings.amplitude.end());
+  for (double& amplitude : rings.amplitude) amplitude = std::sqrt(std::max(amplitude, floor));
+  return rings;
+}
+
+// Returns [view][ring][n][real, imaginary]. Half a ring is enough, since T(−k) is T(k) conjugated.
+std::vector<float> RingHarmonics(const Projector& projector, const Lanes& mixture,
+                                 const Rings& rings, std::span<const Rotation> views,
+                                 int harmonics) {
+  const int angles = harmonics + 2;
+  Frequencies frequencies;
+  for (const double radius : rings.radius_per_angstrom) {
+    for (int j = 0; j < angles; ++j) {
+      frequencies.x.push_back(radius * std::cos(kPi * j / angles));
+      frequencies.y.push_back(radius * std::sin(kPi * j / angles));
+    }
+  }
+  const int samples = frequencies.x.size();
+  FillLastChunk(frequencies);
+
+  // Even harmonics come from the real part, odd ones from the imaginary part.
+  std::vector<float> dft(2 * angles * 2 * harmonics);
+  for (int j = 0; j < angles; ++j) {
+    for (int n = 0; n < harmonics; ++n) {
+      const std::complex<double> wave =
+          std::polar(1.0 / angles, kPi / 2 * (n % 2) - kPi * j * n / angles);
+      float* entry = &dft[((2 * j + n % 2) * harmonics + n) * 2];
+      entry[0] = wave.real();
+      entry[1] = wave.imag();
+    }
+  }
+
+  const int ring_count = rings.amplitude.size();
+  std::vector<float> result(views.size() * ring_count * 2 * harmonics);
+  std::vector<float> mixed(2 * samples);
+  for (size_t view = 0; view < views.size(); ++view) {
+    const SliceValues slice = projector.Cut(frequencies, frequencies.chunks(), views[view]);
+    using LaneVector = Eigen::Map<const Eigen::Vector<float, kLanes>>;
+    const LaneVector weights(mixture.data());
+    for (int i = 0; i < samples; ++i) {
+      mixed[2 * i] = weights.dot(LaneVector(slice.real[i].data()));
+      mixed[2 * i + 1] = weights.dot(LaneVector(slice.imaginary[i].data()));
+    }
+    Multiply(ring_count, 2 * harmonics, 2 * angles, mixed.data(), dft.data(),
+             &result[view * ring_count * 2 * harmonics]);
+  }
+  return result;
+}
+
+// One radial function of one harmonic.
+struct Component {
+  int n = 0;
+  Eigen::VectorXd radial;      // Per ring.
+  Eigen::VectorXd amplitudes;  // [view][real, imaginary]
+};
+
+std::vector<Component> Compress(const std::vector<float>& values, const Rings& rings, int views,
+                                int harmonics) {
+  const int ring_count = rings.amplitude.size();
+  const Eigen::Map<const Eigen::VectorXd> amplitude(rings.amplitude.data(), ring_count);
+  const double kSmallestShare = TUNE(SVD, 1e-4);
+  std::vector<Component> components;
+  double total = 0;
+  for (int n = 0; n < harmonics; ++n) {
+    Eigen::MatrixXd weighted(ring_count, 2 * views);
+    for (int column = 0; column < 2 * views; ++column) {
+      for (int ring = 0; ring < ring_count; ++ring) {
+        weighted(ring, column) =
+            amplitude[ring] *
+            values[((int64_t{column / 2} * ring_count + ring) * harmonics + n) * 2 + column % 2];
+      }
+    }
+    const Eigen::SelfAdjointEigenSolver<Eigen::MatrixXd> solver(weighted * weighted.transpose());
+    // The low harmonics come first and hold most of the power.
+    total += solver.eigenvalues().sum();
+    for (int q = ring_count - 1; q >= 0 && solver.eigenvalues()[q] > kSmallestShare * total; --q) {
+      const Eigen::VectorXd vector = solver.eigenvectors().col(q);
+      components.push_back({n, vector.cwiseQuotient(amplitude), weighted.transpose() * vector});
+    }
+  }
+  return components;
+}
+
+}  // namespace
+
+HarmonicBank::HarmonicBank(const Projector& projector, const Lanes& mixture,
+                           const FrequencyLattice& lattice, const Design& design)
+    : shift_log_weights_(design.shift_log_weights) {
+  const Rings rings = FindRings(lattice, design);
+  ring_of_point_ = rings.of_point;
+  const int ring_count = rings.amplitude.size();
+  const int views = design.views.size();
+  const int harmonics = 2 * kPi * design.radius_angstrom * rings.radius_per_angstrom.back() + 4;
+  const std::vector<float> values =
+      RingHarmonics(projector, mixture, rings, design.views, harmonics);
+  const std::vector<Component> components = Compress(values, rings, views, harmonics);
+  const int count = components.size();
+
+  templates_.turns = design.turns;
+  templates_.harmonic_end.resize(components.empty() ? 2 : (components.back().n + 2) / 2 * 2);
+  for (const Component& component : components) {
+    for (size_t n = component.n; n < templates_.harmonic_end.size(); ++n) {
+      ++templates_.harmonic_end[n];
+    }
+  }
+  for (int turn = 0; turn < design.turns / 4; ++turn) {
+    for (size_t n = 0; n < templates_.harmonic_end.size(); ++n) {
+      const double phase = n * (turn + 0.5) * 2 * kPi / design.turns;
+      templates_.waves.push_back(std::cos(phase));
+      templates_.waves.push_back(-std::sin(phase));
+    }
+  }
+
+  const int blocks = (views + kLanes - 1) / kLanes;
+  templates_.coefficients.resize(blocks * 2 * count);
+  templates_.ring_power.resize(blocks * ring_count);
+  templates_.log_weight.resize(blocks, Lanes::Filled(-std::numeric_limits<float>::infinity()));
+  for (int view = 0; view < views; ++view) {
+    const int block = view / kLanes;
+    const int lane = view % kLanes;
+    templates_.log_weight[block][lane] = design.view_log_weights[view];
+    for (int i = 0; i < 2 * count; ++i) {
+      templates_.coefficients[block * 2 * count + i][lane] =
+          components[i / 2].amplitudes[2 * view + i % 2];
+    }
+    for (int ring = 0; ring < ring_count; ++ring) {
+      const float* value = &values[(int64_t{view} * ring_count + ring) * 2 * harmonics];
+      float& power = templates_.ring_power[block * ring_count + ring][lane];
+      for (int i = 0; i < 2 * harmonics; ++i) power += (i < 2 ? 1 : 2) * value[i] * value[i];
+    }
+  }
+
+  // Harmonics ±n together meet 2 Re Y if n is even, and −2i Im Y if it is odd.
+  const int points = ring_of_point_.size();
+  projection_.resize(2 * points * 2 * count);
+  for (int point = 0; point < points; ++point) {
+    const double angle = std::atan2(lattice.points[point].y, lattice.points[point].x);
+    for (int i = 0; i < count; ++i) {
+      const int n = components[i].n;
+      const std::complex<double> wave = (n == 0 ? 1 : 2) *
+                                        components[i].radial[ring_of_point_[point]] *
+                                        std::polar(1.0, n * angle - kPi / 2 * (n % 2));
+      float* entry = &projection_[((2 * point + n % 2) * count + i) * 2];
+      entry[0] = wave.real();
+      entry[1] = wave.imag();
+    }
+  }
+  for (const Shift& shift : design.shifts) {
+    for (int point = 0; point < points; ++point) {
+      ramps_.push_back(std::polar<float>(1, -2 * kPi *
+                                                (lattice.frequencies.x[point] * shift.x_angstrom +
+                                                 lattice.frequencies.y[point] * shift.y_angstrom)));
+    }
+  }
+}
+
+cpu::CoarsePeak HarmonicBank::Score(const FilteredImage& image,
+                                    std::span<const ContrastComponent> contrast,
+                                    AlignedVector<Lanes>& log_mass) const {
+  const int points = ring_of_point_.size();
+  const int shifts = shift_log_weights_.size();
+  const int columns = 2 * templates_.coefficient_count();
+  cpu::HarmonicImage harmonic{std::vector<float>(shifts * columns),
+                              std::vector<float>(ring_of_point_.back() + 1), shift_log_weights_};
+  std::vector<std::complex<float>> shifted(ramps_.size());
+  for (int point = 0; point < points; ++point) {
+    harmonic.ring_weight[ring_of_point_[point]] += image.weight[point];
+    const std::complex<float> value(image.real[point], image.imaginary[point]);
+    for (int i = point; i < shifts * points; i += points) shifted[i] = ramps_[i] * value;
+  }
+  if (columns > 0) {
+    Multiply(shifts, columns, 2 * points, reinterpret_cast<const float*>(shifted.data()),
+             projection_.data(), harmonic.coefficients.data());
+  }
+  log_mass.resize(int64_t{templates_.view_blocks()} * templates_.turns * shifts);
+  return cpu::ScoreAllPoses(templates_, harmonic, contrast, log_mass);
+}
+
+}  // namespace thaw

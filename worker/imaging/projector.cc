@@ -1,0 +1,120 @@
+#include "worker/imaging/projector.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "worker/compute/cpu/slices.h"
+#include "worker/compute/tune.h"
+
+namespace thaw {
+namespace {
+
+// The grids without their voxels. Periods and the inner band are in terms of the body's diameter.
+std::vector<FourierGrid> PlanGrids(double radius_angstrom, double band_per_angstrom) {
+  const double kInnerBand = TUNE(INNERBAND, 12);
+  const double kInnerPeriod = TUNE(INNERP, 3);
+  const double kOuterPeriod = TUNE(OUTERP, 2);
+  const double diameter = 2 * radius_angstrom;
+  const auto plan = [](double period, double band) {
+    return FourierGrid{.period_angstrom = static_cast<float>(period),
+                       .radius = static_cast<int>(band * period) + 2};
+  };
+  const double inner_band = kInnerBand / diameter;
+  std::vector grids = {plan(kInnerPeriod * diameter, std::min(inner_band, band_per_angstrom))};
+  if (band_per_angstrom > inner_band) {
+    grids.push_back(plan(kOuterPeriod * diameter, band_per_angstrom));
+  }
+  return grids;
+}
+
+int64_t VoxelCount(const FourierGrid& grid) {
+  return grid.Index(grid.radius, grid.radius, grid.radius) + 1;
+}
+
+// The highest frequency whose eight neighbours the grid holds.
+double Reach(const FourierGrid& grid) { return (grid.radius - 1.0) / grid.period_angstrom; }
+
+// Values nearer the origin than `from_voxels` do not set the scale, and are clipped.
+void Quantise(const std::vector<std::complex<float>>& values, double from_voxels, int lane,
+              FourierGrid& grid) {
+  const auto for_each_voxel = [&](double inner, const auto& visit) {
+    const int outer = grid.radius + 1;
+    for (int z = -grid.radius; z <= grid.radius; ++z) {
+      for (int y = -grid.radius; y <= grid.radius; ++y) {
+        const auto half_chord = [&](double radius) {
+          return static_cast<int>(std::sqrt(std::max(0.0, radius * radius - y * y - z * z)));
+        };
+        const int64_t start = grid.Index(0, y, z);
+        const int end = std::min(half_chord(outer + 1), outer);
+        for (int x = half_chord(inner); x < end; ++x) visit(start + x);
+      }
+    }
+  };
+  float largest = 1e-30F;
+  for_each_voxel(from_voxels, [&](int64_t index) {
+    largest = std::max({largest, std::abs(values[index].real()), std::abs(values[index].imag())});
+  });
+  grid.unit[lane] = largest / FourierGrid::kLargestValue;
+  const auto counts = [&, per_unit = 1 / grid.unit[lane]](float value) {
+    return static_cast<int16_t>(std::lrint(std::clamp(value, -largest, largest) * per_unit));
+  };
+  for_each_voxel(0, [&](int64_t index) {
+    grid.voxels[index][2 * lane] = counts(values[index].real());
+    grid.voxels[index][2 * lane + 1] = counts(values[index].imag());
+  });
+}
+
+}  // namespace
+
+Projector::Projector(double radius_angstrom, double band_per_angstrom)
+    : grids_(PlanGrids(radius_angstrom, band_per_angstrom)) {
+  for (FourierGrid& grid : grids_) grid.voxels.resize(VoxelCount(grid));
+}
+
+double Projector::Bytes(double radius_angstrom, double band_per_angstrom) {
+  double bytes = 0;
+  for (const FourierGrid& grid : PlanGrids(radius_angstrom, band_per_angstrom)) {
+    bytes += VoxelCount(grid) * sizeof(FourierGrid::Voxel);
+  }
+  return bytes;
+}
+
+void Projector::SetModel(int lane, const Volume& body, const Vector3& origin_angstrom) {
+  // A chunk that ends beyond one grid starts no lower than half its reach.
+  double from_per_angstrom = 0;
+  for (FourierGrid& grid : grids_) {
+    const TransformLattice lattice{.period_angstrom = grid.period_angstrom,
+                                   .radius = {grid.radius, grid.radius, grid.radius},
+                                   .origin_angstrom = origin_angstrom,
+                                   .for_interpolation = true};
+    Quantise(Transform(body, lattice),
+             from_per_angstrom * grid.period_angstrom - 2 * (from_per_angstrom > 0), lane, grid);
+    from_per_angstrom = Reach(grid) / 2;
+  }
+}
+
+const FourierGrid& Projector::GridFor(const Frequencies& frequencies, int chunk) const {
+  const int last = (chunk + 1) * kChunk - 1;
+  const bool inner = std::hypot(frequencies.x[last], frequencies.y[last]) <= Reach(grids_.front());
+  return inner ? grids_.front() : grids_.back();
+}
+
+SliceValues Projector::Cut(const Frequencies& frequencies, int chunks,
+                           const Rotation& rotation) const {
+  SliceValues values{AlignedVector<Lanes>(chunks * kChunk), AlignedVector<Lanes>(chunks * kChunk)};
+  for (int chunk = 0; chunk < chunks; ++chunk) {
+    cpu::CutSlice(GridFor(frequencies, chunk), frequencies, chunk, rotation,
+                  std::span<Lanes, kChunk>(&values.real[chunk * kChunk], kChunk),
+                  std::span<Lanes, kChunk>(&values.imaginary[chunk * kChunk], kChunk));
+  }
+  return values;
+}
+
+void Projector::AddCorrelations(const Frequencies& frequencies, const FilteredImage& image,
+                                int first_chunk, int end_chunk, PoseBatch& batch) const {
+  for (int chunk = first_chunk; chunk < end_chunk; ++chunk) {
+    cpu::AddCorrelations(GridFor(frequencies, chunk), frequencies, image, chunk, chunk + 1, batch);
+  }
+}
+
+}  // namespace thaw

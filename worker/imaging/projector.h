@@ -1,0 +1,41 @@
+#pragma once
+
+// Fourier-slice projection of up to sixteen models at once.
+
+#include <span>
+#include <vector>
+
+#include "worker/compute/lanes.h"
+#include "worker/imaging/body.h"
+
+namespace thaw {
+
+// A slice's values at each frequency.
+struct SliceValues {
+  AlignedVector<Lanes> real, imaginary;
+};
+
+// Trilinear interpolation errs in proportion to the signal, and nearly all the signal is at low
+// frequency. So there are two grids: a small one, finely sampled, and a wide one, less so.
+class Projector {
+ public:
+  // For bodies within the radius, and frequencies up to the band.
+  Projector(double radius_angstrom, double band_per_angstrom);
+
+  static double Bytes(double radius_angstrom, double band_per_angstrom);
+
+  // Fills a lane, with the body moved by minus `origin`. Different lanes may be filled at once.
+  void SetModel(int lane, const Volume& body, const Vector3& origin_angstrom);
+
+  // The rest are thread-safe. Frequencies must be in ascending order of magnitude.
+  SliceValues Cut(const Frequencies& frequencies, int chunks, const Rotation& rotation) const;
+  void AddCorrelations(const Frequencies& frequencies, const FilteredImage& image, int first_chunk,
+                       int end_chunk, PoseBatch& batch) const;
+
+ private:
+  const FourierGrid& GridFor(const Frequencies& frequencies, int chunk) const;
+
+  std::vector<FourierGrid> grids_;
+};
+
+}  // namespace thaw

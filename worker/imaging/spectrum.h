@@ -1,0 +1,35 @@
+#pragma once
+
+// Image spectra in units of their noise.
+
+#include <cmath>
+#include <complex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "worker/compute/fft.h"
+
+namespace thaw {
+
+// The image's transform without its mean, scaled to unit mean power over the outer three quarters
+// of the frequencies up to Nyquist, where there is almost no signal. Nothing for a blank image.
+std::optional<HalfSpectrum> NormalisedSpectrum(const ImageFft& fft, std::span<const float> image);
+
+// Moves the image by (x, y) pixels.
+void Translate(HalfSpectrum& spectrum, double x_pixels, double y_pixels);
+
+// The value at any frequency of the plane, in cycles per box.
+inline std::complex<float> ValueAt(const HalfSpectrum& spectrum, int x, int y) {
+  return x >= 0 ? spectrum(x, y) : std::conj(spectrum(-x, -y));
+}
+
+inline int ShellOf(int x, int y) { return static_cast<int>(std::sqrt(x * x + y * y) + 0.5); }
+
+// Mean power in the shells 0 … size/2.
+std::vector<double> ShellPower(const HalfSpectrum& spectrum);
+
+// Linear interpolation between shells; constant beyond the last.
+double InterpolateShells(std::span<const double> shells, double radius);
+
+}  // namespace thaw

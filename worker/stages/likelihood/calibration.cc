@@ -1,0 +1,308 @@
+// Stochastic expectation–maximisation. Each round searches some particles under the present
+// assumptions, draws poses from their posteriors, and fits the assumptions to the draws. The first
+// assumptions are broad, and the band grows round by round, so a wrong start cannot hide the poses.
+
+#include "worker/stages/likelihood/calibration.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <numeric>
+
+#include "proto/status_macros.h"
+#include "worker/compute/parallel.h"
+#include "worker/compute/tune.h"
+#include "worker/imaging/spectrum.h"
+#include "worker/stages/likelihood/band_limit.h"
+#include "worker/stages/likelihood/particle_search.h"
+#include "worker/stages/likelihood/prior_fit.h"
+
+namespace thaw::likelihood {
+namespace {
+
+struct Round {
+  double share_of_subset;
+  double band_over_coarse;  // At most.
+};
+
+constexpr std::array<Round, 4> kRounds = {{{0.1, 1.5}, {0.15, 2.5}, {0.25, 5}, {1, HUGE_VAL}}};
+constexpr int kFewestParticles = 24;
+// Evenly spaced models stand for a longer list.
+constexpr int kMostModels = kLanes;
+constexpr int kDrawsPerParticle = 24;
+// Fitting priors needs less precision than comparing models does.
+#define kEffort TUNE(CALEFFORT, 0.3)
+// Below this share of the strongest shell's noise, an image has been filtered to nothing.
+constexpr double kFaintestNoise = 1e-5;
+
+struct Observation {
+  const Particle* particle;
+  HalfSpectrum spectrum;
+};
+
+// What one particle says under the present assumptions.
+struct Finding {
+  double log_evidence = 0;
+  ParticleDraws draws;
+  std::vector<double> residual_power;  // By shell.
+  std::vector<ShellEvidence> shells;
+};
+
+// Averages over particles, then over neighbouring shells, where the logarithm is nearly straight.
+std::vector<double> FitNoise(const std::vector<std::vector<double>>& shell_powers) {
+  std::vector<double> mean(shell_powers.front().size());
+  for (const std::vector<double>& power : shell_powers) {
+    for (size_t shell = 0; shell < mean.size(); ++shell) {
+      mean[shell] += power[shell] / shell_powers.size();
+    }
+  }
+  const double floor = kFaintestNoise * *std::max_element(mean.begin(), mean.end());
+  mean[0] = mean[1];
+  std::vector<double> smooth = mean;
+  for (size_t shell = 2; shell + 1 < mean.size(); ++shell) {
+    smooth[shell] = std::sqrt(mean[shell] * std::sqrt(mean[shell - 1] * mean[shell + 1]));
+  }
+  for (double& power : smooth) power = std::max(power, floor);
+  return smooth;
+}
+
+class Calibrator {
+ public:
+  Calibrator(const Settings& settings, Survey survey, ModelSpectra spectra,
+             std::vector<Observation> observations)
+      : settings_(settings),
+        box_angstrom_(settings.box_pixels * settings.pixel_angstrom),
+        survey_(std::move(survey)),
+        spectra_(std::move(spectra)),
+        observations_(std::move(observations)) {
+    settings_.effort = kEffort;
+    std::vector<std::vector<double>> powers;
+    for (const Observation& observation : observations_) {
+      powers.push_back(ShellPower(observation.spectrum));
+    }
+    learned_.noise_spectrum = FitNoise(powers);
+    highest_band_ = settings.band_limit_angstrom ? std::min(1 / *settings.band_limit_angstrom,
+                                                            survey_.highest_band_per_angstrom)
+                                                 : InformativeBand();
+    for (const double signal : {3, 9, 27}) {
+      const double contrast = signal / TemplateNorm();
+      learned_.contrast.push_back({1.0 / 3, contrast, 0.4 * contrast});
+    }
+    learned_.shift_scale_angstrom =
+        survey_.radius_angstrom / (settings.local_sigma_degrees ? 24 : 8);
+    learned_.shift_degrees_of_freedom = 20;
+  }
+
+  absl::StatusOr<Calibration> Run(const Models& models, std::span<const int> listed,
+                                  const ProgressCallback& progress) {
+    THAW_ASSIGN_OR_RETURN(blocks_, BuildBlocks(settings_, models, survey_, listed, highest_band_));
+    int searches = ParticlesIn(kRounds.front());
+    for (const Round& round : kRounds) searches += ParticlesIn(round);
+    std::atomic<int> done = 0;
+    const auto count_search = [&] { return progress(static_cast<double>(++done) / searches); };
+
+    for (const Round& round : kRounds) {
+      learned_.band_limit_angstrom =
+          1 / std::min(highest_band_, round.band_over_coarse * CoarseBand(survey_));
+      THAW_ASSIGN_OR_RETURN(const SearchSpace space,
+                            SearchSpace::Create(settings_, learned_, survey_, blocks_));
+      THAW_ASSIGN_OR_RETURN(std::vector<Finding> findings, Examine(space, round, count_search));
+      if (&round == &kRounds.front()) {
+        FlipContrast();
+        THAW_ASSIGN_OR_RETURN(std::vector<Finding> flipped, Examine(space, round, count_search));
+        if (LogEvidence(flipped) > LogEvidence(findings)) {
+          findings = std::move(flipped);
+        } else {
+          FlipContrast();
+        }
+      }
+      Learn(space, findings);
+      if (TUNE(VERBOSE, 0)) {
+        fprintf(stderr,
+                "round: t=%.2f band %.2f shift %.2f/%g views %zu shifts %zu window %.0f R %.0f "
+                "lever %.1f chunks %d/%d groups %zu P %.2f %.2f %.2f %.2f %.2f",
+                clock() / 1e6, 1 / highest_band_, learned_.shift_scale_angstrom,
+                learned_.shift_degrees_of_freedom, space.views.size(), space.shifts.size(),
+                space.filter.lattice().period_angstrom, survey_.radius_angstrom,
+                survey_.lever_angstrom, space.chunks, space.filter.lattice().chunks(),
+                space.groups.size(), learned_.noise_spectrum[1], learned_.noise_spectrum[3],
+                learned_.noise_spectrum[6], learned_.noise_spectrum[12],
+                learned_.noise_spectrum[20]);
+        for (auto c : learned_.contrast)
+          fprintf(stderr, " (%.2f %.1f %.1f)", c.weight, c.mean * TemplateNorm(),
+                  c.sigma * TemplateNorm());
+        fprintf(stderr, "\n");
+      }
+    }
+    learned_.band_limit_angstrom = 1 / highest_band_;
+    for (const double share : {0.05, 0.5, 0.95}) {
+      learned_.signal_to_noise.push_back(ContrastQuantile(learned_.contrast, share) *
+                                         TemplateNorm());
+    }
+    return learned_;
+  }
+
+ private:
+  int ParticlesIn(const Round& round) const {
+    const int wanted = round.share_of_subset * CalibrationSubsetSize(settings_);
+    return std::min<int>(std::max(wanted, kFewestParticles), observations_.size());
+  }
+
+  // The mean of CTF² over noise power, by shell.
+  std::vector<double> Gain() const {
+    std::vector<double> gain(spectra_.power.size());
+    for (const Observation& observation : observations_) {
+      const CtfFunction transfer(observation.particle->ctf);
+      for (size_t shell = 0; shell < gain.size(); ++shell) {
+        gain[shell] += std::pow(transfer(shell / box_angstrom_, 0), 2) /
+                       (observations_.size() * learned_.noise_spectrum[shell]);
+      }
+    }
+    return gain;
+  }
+
+  // The signal over noise of a typical particle at unit contrast.
+  double TemplateNorm() const {
+    const int shells = std::min<int>(highest_band_ * box_angstrom_ + 1, spectra_.power.size());
+    return std::sqrt(std::inner_product(spectra_.power.begin(), spectra_.power.begin() + shells,
+                                        Gain().begin(), 0.0));
+  }
+
+  double InformativeBand() const {
+    return std::clamp((InformativeShell(spectra_, Gain()) + 0.5) / box_angstrom_,
+                      CoarseBand(survey_), survey_.highest_band_per_angstrom);
+  }
+
+  void FlipContrast() {
+    learned_.contrast_sign = -learned_.contrast_sign;
+    for (Observation& observation : observations_) {
+      for (std::complex<float>& value : observation.spectrum.values) value = -value;
+    }
+  }
+
+  static double LogEvidence(std::span<const Finding> findings) {
+    double total = 0;
+    for (const Finding& finding : findings) total += finding.log_evidence;
+    return total;
+  }
+
+  absl::StatusOr<std::vector<Finding>> Examine(const SearchSpace& space, const Round& round,
+                                               absl::FunctionRef<bool()> count_search) const {
+    const FrequencyLattice lattice(box_angstrom_, 1 / learned_.band_limit_angstrom);
+    std::vector<Finding> findings(ParticlesIn(round));
+    THAW_RETURN_IF_ERROR(ParallelFor(findings.size(), [&](int index) {
+      // Spread over the subset, in case it comes in the table's order.
+      findings[index] = ExamineOne(space, lattice, &round - kRounds.data(),
+                                   observations_[index * observations_.size() / findings.size()]);
+      return count_search() ? absl::OkStatus() : absl::CancelledError("cancelled");
+    }));
+    return findings;
+  }
+
+  Finding ExamineOne(const SearchSpace& space, const FrequencyLattice& lattice, uint64_t round,
+                     const Observation& observation) const {
+    const Particle& particle = *observation.particle;
+    std::seed_seq key{settings_.seed, settings_.seed >> 32, static_cast<uint64_t>(particle.row),
+                      round};
+    Draws draws{std::vector<Hypothesis>(kDrawsPerParticle), std::mt19937_64(key)};
+    const ParticleIntegral integral =
+        IntegrateParticle(space, observation.spectrum, particle, &draws);
+    const std::vector<double>& logs = integral.poses.log_likelihood;
+    Finding finding{std::accumulate(logs.begin(), logs.end(), -HUGE_VAL, LogAddExp),
+                    std::move(draws.hypotheses)};
+
+    // The residual of a drawn pose is unbiased noise, where that of the best pose is overfitted.
+    const Hypothesis& draw = finding.draws.front();
+    const std::vector<std::complex<float>> projection =
+        Project(blocks_.front(), draw.model, lattice, draw.pose,
+                WithDefocusChange(particle.ctf, integral.defocus_change_angstrom));
+    const float contrast = MeanContrast(draw, learned_.contrast);
+    HalfSpectrum residual = observation.spectrum;
+    finding.shells.resize(ShellOf(lattice.points.back().x, lattice.points.back().y) + 1);
+    for (size_t i = 1; i < projection.size(); ++i) {
+      const auto [x, y] = lattice.points[i];
+      if (std::hypot(x, y) > draw.band_per_angstrom * box_angstrom_) break;
+      const std::complex<float> image = ValueAt(observation.spectrum, x, y);
+      const std::complex<float> signal = contrast * projection[i];
+      if (x >= 0) residual(x, y) = image - signal;
+      if (x <= 0) residual(-x, -y) = std::conj(image - signal);
+      const int shell = ShellOf(x, y);
+      const double noise = learned_.noise_spectrum[shell];
+      finding.shells[shell].gain += (std::norm(image) - std::norm(image - signal)) / noise;
+      finding.shells[shell].variance += 2 * std::norm(signal) / noise;
+    }
+    finding.residual_power = ShellPower(residual);
+    return finding;
+  }
+
+  void Learn(const SearchSpace& space, std::span<const Finding> findings) {
+    std::vector<ParticleDraws> draws;
+    std::vector<std::vector<double>> residuals;
+    std::vector<ShellEvidence> shells(findings.front().shells.size());
+    for (const Finding& finding : findings) {
+      draws.push_back(finding.draws);
+      residuals.push_back(finding.residual_power);
+      for (size_t shell = 0; shell < shells.size(); ++shell) {
+        shells[shell].gain += finding.shells[shell].gain;
+        shells[shell].variance += finding.shells[shell].variance;
+      }
+    }
+    learned_.noise_spectrum = FitNoise(residuals);
+    learned_.contrast = FitContrast(draws, learned_.contrast);
+    const ShiftPrior shifts =
+        FitShifts(draws, space.shift_prior, space.shift_spacing_angstrom / 2.3);
+    learned_.shift_scale_angstrom = shifts.scale_angstrom;
+    learned_.shift_degrees_of_freedom = shifts.degrees_of_freedom;
+    const size_t supported = SupportedShell(shells);
+    if (!settings_.band_limit_angstrom && supported + 1 < shells.size()) {
+      highest_band_ =
+          std::min(highest_band_, std::max((supported + 0.5) / box_angstrom_, CoarseBand(survey_)));
+    }
+  }
+
+  Settings settings_;
+  double box_angstrom_;
+  Survey survey_;
+  ModelSpectra spectra_;
+  std::vector<Observation> observations_;
+  std::vector<ModelBlock> blocks_;
+  double highest_band_ = 0;
+  Calibration learned_;
+};
+
+}  // namespace
+
+int CalibrationSubsetSize(const Settings& settings) { return settings.defocus ? 96 : 512; }
+
+absl::StatusOr<Calibration> Calibrate(const Settings& settings, const Models& models,
+                                      std::span<const Particle> subset,
+                                      const ProgressCallback& progress) {
+  THAW_RETURN_IF_ERROR(PointGroup(settings.symmetry).status());
+  THAW_ASSIGN_OR_RETURN(Survey survey, SurveyModels(settings, models));
+  const int count = models.names.size();
+  std::vector<int> listed(std::min(count, kMostModels));
+  for (size_t i = 1; i < listed.size(); ++i) {
+    listed[i] = std::lround(i * (count - 1.0) / (listed.size() - 1));
+  }
+  THAW_ASSIGN_OR_RETURN(ModelSpectra spectra,
+                        MeasureModelSpectra(settings, models, survey, listed));
+
+  const ImageFft fft(settings.box_pixels);
+  std::vector<std::optional<HalfSpectrum>> spectra_of_images(subset.size());
+  THAW_RETURN_IF_ERROR(ParallelFor(subset.size(), [&](int index) {
+    spectra_of_images[index] = PrepareSpectrum(settings, 1, fft, subset[index]);
+    return absl::OkStatus();
+  }));
+  std::vector<Observation> observations;
+  for (size_t index = 0; index < subset.size(); ++index) {
+    if (!spectra_of_images[index]) continue;
+    observations.push_back({&subset[index], *std::move(spectra_of_images[index])});
+  }
+  if (observations.empty()) {
+    return absl::InvalidArgumentError("every particle image examined is blank");
+  }
+  return Calibrator(settings, std::move(survey), std::move(spectra), std::move(observations))
+      .Run(models, listed, progress);
+}
+
+}  // namespace thaw::likelihood

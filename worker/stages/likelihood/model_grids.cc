@@ -1,0 +1,174 @@
+#include "worker/stages/likelihood/model_grids.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_format.h"
+#include "proto/status_macros.h"
+#include "worker/compute/parallel.h"
+#include "worker/compute/tune.h"
+#include "worker/imaging/frequency_lattice.h"
+#include "worker/imaging/symmetry.h"
+
+namespace thaw::likelihood {
+namespace {
+
+// What the threads that load and transform models may use between them.
+constexpr double kWorkspaceBytes = 1e9;
+
+// The share of a model's detail that may differ from its symmetry mates.
+constexpr double kLargestAsymmetry = 0.02;
+
+// Part `index` of `count` items cut evenly starts here.
+int PartStart(int index, int parts, int count) { return int64_t{index} * count / parts; }
+
+Vector3 MeanCentre(std::span<const BodyShape> shapes) {
+  Vector3 mean;
+  for (const BodyShape& shape : shapes) {
+    mean.x += shape.centre_angstrom.x / shapes.size();
+    mean.y += shape.centre_angstrom.y / shapes.size();
+    mean.z += shape.centre_angstrom.z / shapes.size();
+  }
+  return mean;
+}
+
+// Per lane, the largest share of power by which a view differs from a symmetry mate. Power is
+// weighted by k², or the overall shape would hide the detail.
+Lanes Asymmetry(const Projector& projector, const FrequencyLattice& lattice,
+                std::span<const Rotation> group) {
+  const Rotation view = RotationOf({25, 50, 0});
+  const SliceValues original = projector.Cut(lattice.frequencies, lattice.chunks(), view);
+  Lanes largest{};
+  for (const Rotation& rotation : group.subspan(1)) {
+    const SliceValues mate =
+        projector.Cut(lattice.frequencies, lattice.chunks(), Compose(view, rotation));
+    for (int lane = 0; lane < kLanes; ++lane) {
+      double difference = 0;
+      double power = 1e-300;
+      for (size_t i = 0; i < lattice.points.size(); ++i) {
+        const auto [x, y] = lattice.points[i];
+        const std::complex<double> a(original.real[i][lane], original.imaginary[i][lane]);
+        const std::complex<double> b(mate.real[i][lane], mate.imaginary[i][lane]);
+        difference += (x * x + y * y) * std::norm(a - b);
+        power += (x * x + y * y) * (std::norm(a) + std::norm(b));
+      }
+      largest[lane] = std::max<float>(largest[lane], difference / power);
+    }
+  }
+  return largest;
+}
+
+}  // namespace
+
+int ModelThreads(const Settings& settings, double extra_bytes) {
+  const double map_bytes = 2 * sizeof(float) * std::pow(settings.box_pixels, 3);
+  return std::clamp(kWorkspaceBytes / (map_bytes + extra_bytes), 1.0, 1024.0);
+}
+
+absl::StatusOr<Survey> SurveyModels(const Settings& settings, const Models& models) {
+  const double box_angstrom = settings.box_pixels * settings.pixel_angstrom;
+  Survey survey{std::vector<BodyShape>(models.names.size())};
+  const auto measure = [&](int model) -> absl::Status {
+    THAW_ASSIGN_OR_RETURN(const Volume map, models.load(model));
+    BodyShape& shape = survey.shapes[model] = MeasureBody(map);
+    if (shape.radius_angstrom == 0) {
+      return absl::InvalidArgumentError(models.names[model] + ": the model has no density");
+    }
+    if (shape.solid_radius_angstrom > box_angstrom / 2) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "%s: the model is larger than the particles' box: it reaches %.0f Å from its centre, and "
+          "the box only %.0f Å (%d pixels of %g Å); check both pixel sizes",
+          models.names[model], shape.solid_radius_angstrom, box_angstrom / 2, settings.box_pixels,
+          settings.pixel_angstrom));
+    }
+    shape.radius_angstrom = std::min(shape.radius_angstrom, box_angstrom / 2);
+    return absl::OkStatus();
+  };
+  THAW_RETURN_IF_ERROR(ParallelFor(survey.shapes.size(), measure, ModelThreads(settings)));
+
+  const Vector3 mean = MeanCentre(survey.shapes);
+  double band = (settings.box_pixels - 1) / 2 / box_angstrom;
+  for (const BodyShape& shape : survey.shapes) {
+    const Vector3& centre = shape.centre_angstrom;
+    const double move = std::hypot(centre.x - mean.x, centre.y - mean.y, centre.z - mean.z);
+    survey.radius_angstrom = std::max(survey.radius_angstrom, shape.radius_angstrom + move);
+    survey.lever_angstrom = std::max(survey.lever_angstrom, shape.lever_angstrom);
+    band = std::min(band, 0.5 / shape.voxel_angstrom);
+  }
+  // A window of a few pixels would hold too few frequencies to search with.
+  survey.radius_angstrom = std::max(survey.radius_angstrom, 2 / band);
+  while (Projector::Bytes(survey.radius_angstrom, band) > settings.template_bytes) band *= 0.99;
+  survey.highest_band_per_angstrom = band;
+  return survey;
+}
+
+absl::StatusOr<Volume> LoadBody(const Models& models, const Survey& survey, int model) {
+  THAW_ASSIGN_OR_RETURN(const Volume map, models.load(model));
+  return CutOutBody(map, survey.shapes[model].solvent_level, survey.shapes[model].radius_angstrom);
+}
+
+absl::StatusOr<std::vector<ModelBlock>> BuildBlocks(const Settings& settings, const Models& models,
+                                                    const Survey& survey,
+                                                    std::span<const int> listed,
+                                                    double band_per_angstrom) {
+  THAW_ASSIGN_OR_RETURN(const std::vector<Rotation> group, PointGroup(settings.symmetry));
+  const int count = listed.size();
+  const int block_count = (count + kLanes - 1) / kLanes;
+  std::vector<ModelBlock> blocks;
+  for (int index = 0; index < block_count; ++index) {
+    const int first = PartStart(index, block_count, count);
+    blocks.push_back({.first_model = first,
+                      .model_count = PartStart(index + 1, block_count, count) - first,
+                      .projector = Projector(survey.radius_angstrom, band_per_angstrom)});
+    ModelBlock& block = blocks.back();
+    std::vector<BodyShape> shapes;
+    for (const int model : listed.subspan(first, block.model_count)) {
+      shapes.push_back(survey.shapes[model]);
+    }
+    const Vector3 mean = MeanCentre(shapes);
+    const auto transform = [&](int lane) -> absl::Status {
+      const Vector3& centre = shapes[lane].centre_angstrom;
+      const float f = TUNE(CENTRE, 1);
+      const Vector3 offset{f * (centre.x - mean.x), f * (centre.y - mean.y),
+                           f * (centre.z - mean.z)};
+      block.offsets.x[lane] = offset.x;
+      block.offsets.y[lane] = offset.y;
+      block.offsets.z[lane] = offset.z;
+      THAW_ASSIGN_OR_RETURN(const Volume body, LoadBody(models, survey, listed[first + lane]));
+      block.projector.SetModel(lane, body, offset);
+      return absl::OkStatus();
+    };
+    const double workspace = Projector::Bytes(survey.radius_angstrom, band_per_angstrom) / 3;
+    THAW_RETURN_IF_ERROR(
+        ParallelFor(block.model_count, transform, ModelThreads(settings, workspace)));
+
+    const double diameter = 2 * survey.radius_angstrom;
+    const FrequencyLattice lattice(diameter, std::min(band_per_angstrom, 16 / diameter));
+    const Lanes asymmetry = Asymmetry(block.projector, lattice, group);
+    for (int lane = 0; lane < block.model_count; ++lane) {
+      if (asymmetry[lane] <= kLargestAsymmetry) continue;
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "%s: the model does not have %s symmetry about RELION's axes (%.0f%% of its detail "
+          "differs between mates); leave the symmetry out, or align the model",
+          models.names[listed[first + lane]], settings.symmetry, 100 * asymmetry[lane]));
+    }
+  }
+  return blocks;
+}
+
+std::vector<std::vector<int>> PlanTiles(const Survey& survey, double band_per_angstrom,
+                                        double memory_bytes) {
+  const int count = survey.shapes.size();
+  const double blocks = memory_bytes / Projector::Bytes(survey.radius_angstrom, band_per_angstrom);
+  const int capacity = kLanes * static_cast<int>(std::clamp<double>(blocks, 1, count));
+  std::vector<std::vector<int>> tiles((count + capacity - 1) / capacity);
+  for (size_t tile = 0; tile < tiles.size(); ++tile) {
+    const int end = PartStart(tile + 1, tiles.size(), count);
+    for (int model = PartStart(tile, tiles.size(), count); model < end; ++model) {
+      tiles[tile].push_back(model);
+    }
+  }
+  return tiles;
+}
+
+}  // namespace thaw::likelihood

@@ -1,0 +1,51 @@
+#pragma once
+
+// The models, measured and then transformed for projection.
+
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/compute/cpu/masses.h"
+#include "worker/imaging/projector.h"
+#include "worker/stages/likelihood/problem.h"
+
+namespace thaw::likelihood {
+
+struct Survey {
+  std::vector<BodyShape> shapes;  // Per model. No radius exceeds half the box.
+  // The rest hold for all models.
+  double radius_angstrom = 0;  // After centring, too.
+  double lever_angstrom = 0;
+  double highest_band_per_angstrom = 0;  // That pixels, voxels and memory allow.
+};
+
+// How many threads may each hold a map, and `extra_bytes` beside it.
+int ModelThreads(const Settings& settings, double extra_bytes = 0);
+
+// Refuses a model that is empty or larger than the box.
+absl::StatusOr<Survey> SurveyModels(const Settings& settings, const Models& models);
+
+absl::StatusOr<Volume> LoadBody(const Models& models, const Survey& survey, int model);
+
+// Consecutive models that share a projector. They are moved onto their common centre of mass, so
+// that one shift suits them all; the prior on shifts allows for the move.
+struct ModelBlock {
+  int first_model = 0;
+  int model_count = 0;
+  cpu::LaneOffsets offsets;
+  Projector projector;
+};
+
+// Builds as few blocks as hold the listed models. `first_model` indexes the list. Refuses a model
+// that lacks the stated symmetry.
+absl::StatusOr<std::vector<ModelBlock>> BuildBlocks(const Settings& settings, const Models& models,
+                                                    const Survey& survey,
+                                                    std::span<const int> listed,
+                                                    double band_per_angstrom);
+
+// Splits the models into consecutive lists whose blocks fit in memory together.
+std::vector<std::vector<int>> PlanTiles(const Survey& survey, double band_per_angstrom,
+                                        double memory_bytes);
+
+}  // namespace thaw::likelihood

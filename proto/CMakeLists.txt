@@ -33,6 +33,8 @@ endfunction()
 thaw_proto_library(thaw_options SOURCES
   options.proto
   commands.proto
+  free_energy.proto
+  likelihood.proto
   sampling.proto
 )
 thaw_library(thaw_flags SOURCES flags.cc LINKS thaw_options)
@@ -55,5 +57,6 @@ thaw_library(thaw_command_line SOURCES command_line.cc
 target_compile_options(thaw_command_line PRIVATE -O1)
 
 thaw_proto_library(thaw_api GRPC SOURCES service.proto LINKS gRPC::grpc++)
-thaw_library(thaw_wire SOURCES connection.cc digest.cc disk.cc process.cc profile.cc
-  LINKS thaw_api thaw_version absl::time OpenSSL::Crypto tomlplusplus::tomlplusplus)
+thaw_library(thaw_digest SOURCES digest.cc LINKS OpenSSL::Crypto)
+thaw_library(thaw_wire SOURCES connection.cc disk.cc process.cc profile.cc
+  LINKS thaw_api thaw_digest thaw_version absl::time tomlplusplus::tomlplusplus)

@@ -3,9 +3,13 @@ thaw_library(thaw_stage SOURCES blob.cc stage.cc
 
 # A stage adds its folder here, its library below and its registration to all_stages.cc.
 add_subdirectory(likelihood)
+add_subdirectory(free_energy)
+add_subdirectory(likelihood/job)
 add_subdirectory(sampling)
 
 thaw_library(thaw_all_stages SOURCES all_stages.cc LINKS
+  thaw_free_energy
+  thaw_likelihood_job
   thaw_sampling_stage
   thaw_stage
 )

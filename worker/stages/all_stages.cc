@@ -1,5 +1,7 @@
 #include "worker/stages/all_stages.h"
 
+#include "worker/stages/free_energy/free_energy.h"
+#include "worker/stages/likelihood/job/job.h"
 #include "worker/stages/sampling/sampling_stage.h"
 
 namespace thaw {
@@ -7,6 +9,8 @@ namespace thaw {
 Registry AllStages() {
   Registry registry;
   sampling::RegisterSampling(registry);
+  likelihood::RegisterLikelihood(registry);
+  RegisterFreeEnergy(registry);
   return registry;
 }
 

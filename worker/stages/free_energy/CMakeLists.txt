@@ -1,0 +1,1 @@
+thaw_library(thaw_free_energy SOURCES free_energy.cc LINKS thaw_likelihood_job thaw_sampling_stage)

@@ -1,0 +1,23 @@
+#pragma once
+
+// Reads the table, every stack's header and every model, and divides the work.
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/stages/likelihood/job/payloads.h"
+#include "worker/stages/likelihood/job/settings.h"
+#include "worker/stages/stage.h"
+
+namespace thaw::likelihood {
+
+// It follows from the input and the options alone.
+struct Work {
+  Plan plan;
+  Batch calibration_subset;
+  std::vector<Batch> shards;
+};
+
+absl::StatusOr<Work> PlanWork(const LikelihoodOptions& options, TaskContext& context);
+
+}  // namespace thaw::likelihood

@@ -1,0 +1,211 @@
+#include "worker/stages/likelihood/job/job.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "absl/strings/str_format.h"
+#include "nlohmann/json.hpp"
+#include "proto/digest.h"
+#include "proto/likelihood.pb.h"
+#include "worker/io/npy.h"
+#include "worker/io/report/handover.h"
+#include "worker/stages/likelihood/job/findings.h"
+#include "worker/stages/likelihood/job/intake.h"
+#include "worker/stages/likelihood/job/poses_table.h"
+
+namespace thaw::likelihood {
+namespace {
+
+constexpr double kBytesPerCheck = 1e9;  // A few seconds of a network disk.
+
+std::string ShardName(size_t number) { return absl::StrCat("shard.", number); }
+
+absl::Status Cancelled() { return absl::CancelledError("the job was cancelled"); }
+
+absl::Status Intake(const LikelihoodOptions& options, TaskContext& context) {
+  THAW_ASSIGN_OR_RETURN(const Work work, PlanWork(options, context));
+  const Blob plan = Pack(work.plan);
+  Blobs everything = {{"plan", plan}, {"subset", Pack(work.calibration_subset)}};
+  const double image_bytes = sizeof(float) * work.plan.box_pixels * work.plan.box_pixels;
+  std::vector<Task> checks;
+  for (size_t i = 0; i < work.shards.size(); ++i) {
+    if (checks.empty() || checks.back().units * image_bytes > kBytesPerCheck) {
+      checks.emplace_back("likelihood.check", options, Blobs{{"plan", plan}}, 0);
+    }
+    const Blob shard = Pack(work.shards[i]);
+    everything.Set(ShardName(i), shard);
+    checks.back().arguments.Set(ShardName(i), shard);
+    checks.back().units += work.plan.shard_sizes[i];
+  }
+  context.Fork(std::move(checks), Task("likelihood.calibrate", options, everything));
+  return absl::OkStatus();
+}
+
+// Reads the images of a few shards, so that a bad one stops the job before its heavy work.
+absl::Status Check(const LikelihoodOptions& /*options*/, TaskContext& context) {
+  THAW_ASSIGN_OR_RETURN(const Plan plan, Unpack<Plan>(context.arguments(), "plan"));
+  std::vector<Batch> batches;
+  double total = 0;
+  for (size_t i = 0; i < plan.shard_sizes.size(); ++i) {
+    if (!context.arguments().Has(ShardName(i))) continue;
+    THAW_ASSIGN_OR_RETURN(batches.emplace_back(), Unpack<Batch>(context.arguments(), ShardName(i)));
+    total += plan.shard_sizes[i];
+  }
+  double done = 0;
+  for (const Batch& batch : batches) {
+    THAW_RETURN_IF_ERROR(CheckImages(context.inputs(), batch, plan.box_pixels));
+    done += batch.rows.size();
+    if (!context.Progress(done, total)) return Cancelled();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CalibrateAndShard(const LikelihoodOptions& options, TaskContext& context) {
+  const Blobs& arguments = context.arguments();
+  THAW_ASSIGN_OR_RETURN(const Plan plan, Unpack<Plan>(arguments, "plan"));
+  THAW_ASSIGN_OR_RETURN(const Batch batch, Unpack<Batch>(arguments, "subset"));
+  const Settings settings = SettingsFor(options, plan);
+  THAW_ASSIGN_OR_RETURN(const auto subset, LoadParticles(context.inputs(), batch, settings));
+  THAW_ASSIGN_OR_RETURN(
+      const Calibration calibration,
+      Calibrate(settings, OpenModels(context.inputs(), plan.models, settings), subset,
+                [&](double share) { return context.Progress(share, 1); }));
+
+  THAW_ASSIGN_OR_RETURN(const Blob packed_plan, arguments.Get("plan"));
+  const Blobs frozen = {{"plan", packed_plan}, {"calibration", Pack(calibration)}};
+  std::vector<Task> shards;
+  for (size_t i = 0; i < plan.shard_sizes.size(); ++i) {
+    THAW_ASSIGN_OR_RETURN(const Blob rows, arguments.Get(ShardName(i)));
+    shards.emplace_back("likelihood.score", options, frozen, plan.shard_sizes[i])
+        .arguments.Set("rows", rows);
+  }
+  context.Fork(std::move(shards), Task("likelihood.merge", options, frozen));
+  return absl::OkStatus();
+}
+
+bool IsLeftOut(const ParticleScore& score) { return std::isnan(score.log_likelihood[0]); }
+
+absl::Status Score(const LikelihoodOptions& options, TaskContext& context) {
+  const Blobs& arguments = context.arguments();
+  THAW_ASSIGN_OR_RETURN(const Plan plan, Unpack<Plan>(arguments, "plan"));
+  THAW_ASSIGN_OR_RETURN(const Calibration calibration,
+                        Unpack<Calibration>(arguments, "calibration"));
+  THAW_ASSIGN_OR_RETURN(const Batch batch, Unpack<Batch>(arguments, "rows"));
+  const Settings settings = SettingsFor(options, plan);
+  const auto create = [&] {
+    return Scorer::Create(settings, calibration,
+                          OpenModels(context.inputs(), plan.models, settings));
+  };
+  THAW_ASSIGN_OR_RETURN(const auto scorer, context.Prepared<Scorer>("likelihood.scorer", create));
+  THAW_ASSIGN_OR_RETURN(const auto particles, LoadParticles(context.inputs(), batch, settings));
+
+  Scores scores{.row_numbers = batch.row_numbers};
+  const double total = particles.size();
+  THAW_ASSIGN_OR_RETURN(scores.particles, scorer->Score(particles, [&](double share) {
+    return context.Progress(share * total, total);
+  }));
+  for (size_t i = 0; i < particles.size(); ++i) {
+    const ParticleScore& score = scores.particles[i];
+    if (IsLeftOut(score) || !std::ranges::binary_search(plan.pictured_rows, particles[i].row))
+      continue;
+    scores.pictures.push_back(
+        MakePicture(particles[i], scorer->Render(particles[i], score), plan.box_pixels));
+  }
+  context.Output("scores", Pack(scores));
+  return absl::OkStatus();
+}
+
+std::string EncodeMatrix(const Findings& findings) {
+  const int64_t rows = findings.by_row.size();
+  const int64_t columns = findings.plan.models.entries.size();
+  std::vector<double> matrix(rows * columns, std::numeric_limits<double>::quiet_NaN());
+  for (int64_t row = 0; row < rows; ++row) {
+    if (const ParticleScore* score = findings.by_row[row]) {
+      std::ranges::copy(score->log_likelihood, matrix.begin() + row * columns);
+    }
+  }
+  return io::EncodeNpy(matrix, {rows, columns});
+}
+
+absl::Status Publish(const Findings& findings, const io::ParticleTable& table,
+                     TaskContext& context) {
+  std::string matrix = EncodeMatrix(findings);
+  const nlohmann::ordered_json summary = Summary(findings);
+  Handover handover{.matrix_sha256 = Sha256Of(matrix),
+                    .summary_json = summary.dump(-1, ' ', false,
+                                                 nlohmann::ordered_json::error_handler_t::replace)};
+  for (const ModelEntry& entry : findings.plan.models.entries)
+    handover.model_names.push_back(entry.name);
+  THAW_ASSIGN_OR_RETURN(handover.sections.emplace_back(), ReportSection(findings));
+
+  for (const auto& [name, blob] : Blobs{{kMatrixName, Blob(std::move(matrix))},
+                                        {kHandoverName, Blob(SerializeHandover(handover))}}) {
+    context.Result(name, blob);
+    context.Output(name, blob);
+  }
+  context.Result("poses.star",
+                 Blob(PosesTable(table, findings.by_row, findings.settings.defocus.has_value())));
+  context.Result("report.html",
+                 Blob(report::RenderHtml("Likelihood", table.star.name(), handover.sections)));
+  context.Summarize("likelihood", summary);
+  for (const std::string& note : findings.plan.notes) context.Warn(note);
+  context.Conclude(absl::StrFormat("Scored %d particles against %d model%s, to %.1f A.",
+                                   findings.scored.size(), handover.model_names.size(),
+                                   handover.model_names.size() == 1 ? "" : "s",
+                                   findings.calibration.band_limit_angstrom));
+  return absl::OkStatus();
+}
+
+absl::Status Merge(const LikelihoodOptions& options, TaskContext& context) {
+  Findings findings;
+  THAW_ASSIGN_OR_RETURN(findings.plan, Unpack<Plan>(context.arguments(), "plan"));
+  THAW_ASSIGN_OR_RETURN(findings.calibration,
+                        Unpack<Calibration>(context.arguments(), "calibration"));
+  findings.settings = SettingsFor(options, findings.plan);
+  THAW_ASSIGN_OR_RETURN(const io::ParticleTable table, ReadTable(options, context.inputs()));
+  findings.by_row.resize(table.rows.size());
+
+  std::vector<Scores> shards(context.children().size());  // The findings point into these.
+  std::vector<int64_t> blank_rows;
+  for (size_t shard = 0; shard < shards.size(); ++shard) {
+    Scores& scores = shards[shard];
+    THAW_ASSIGN_OR_RETURN(scores, Unpack<Scores>(context.children()[shard], "scores"));
+    if (scores.row_numbers.back() >= std::ssize(table.rows)) {
+      return io::BadInput(options.particles(), "has changed since the job began");
+    }
+    for (size_t i = 0; i < scores.particles.size(); ++i) {
+      if (IsLeftOut(scores.particles[i])) {
+        blank_rows.push_back(scores.row_numbers[i]);
+      } else {
+        findings.scored.push_back(&scores.particles[i]);
+        findings.by_row[scores.row_numbers[i]] = &scores.particles[i];
+      }
+    }
+    findings.pictures.insert(findings.pictures.end(), scores.pictures.begin(),
+                             scores.pictures.end());
+  }
+  if (findings.scored.empty()) return io::BadInput(options.particles(), "every image is blank");
+  if (!blank_rows.empty()) {
+    findings.plan.notes.push_back(absl::StrCat(
+        options.particles(), ": row ", blank_rows[0] + 1,
+        blank_rows.size() > 1 ? absl::StrCat(" and ", blank_rows.size() - 1, " more") : "",
+        ": the image is blank, and was left out"));
+  }
+  return Publish(findings, table, context);
+}
+
+}  // namespace
+
+void RegisterLikelihood(Registry& registry) {
+  registry.Add({.name = "likelihood", .stage = "Reading inputs", .intake = true}, Intake);
+  registry.Add(
+      {.name = "likelihood.check", .stage = "Checking images", .unit = "particles", .intake = true},
+      Check);
+  registry.Add({.name = "likelihood.calibrate", .stage = "Learning noise and contrast"},
+               CalibrateAndShard);
+  registry.Add({.name = "likelihood.score", .stage = "Scoring", .unit = "particles"}, Score);
+  registry.Add({.name = "likelihood.merge", .stage = "Writing likelihoods"}, Merge);
+}
+
+}  // namespace thaw::likelihood

@@ -1,0 +1,15 @@
+#pragma once
+
+// `thaw likelihood`: intake → a check of every pixel → calibration → shards → merge.
+
+#include "worker/stages/stage.h"
+
+namespace thaw::likelihood {
+
+// For a stage that continues from the job, it outputs its matrix and hand-over under their files'
+// names: this one and kHandoverName.
+inline constexpr const char* kMatrixName = "log_likelihood.npy";
+
+void RegisterLikelihood(Registry& registry);
+
+}  // namespace thaw::likelihood

@@ -1,0 +1,91 @@
+#include "worker/stages/likelihood/job/settings.h"
+
+#include <optional>
+
+#include "absl/strings/ascii.h"
+#include "proto/likelihood.pb.h"
+#include "proto/status_macros.h"
+
+namespace thaw::likelihood {
+namespace {
+
+constexpr double kAngstromsPerMicrometre = 1e4;
+constexpr double kKnownDefocusWidthMicrometres = 0.3;  // As in cryo-BIFE.
+constexpr double kUnknownDefocusWidthMicrometres = 1;
+constexpr double kUnknownDefocusCentreMicrometres = 2;
+
+std::optional<double> IfGiven(bool given, double value) {
+  return given ? std::optional(value) : std::nullopt;
+}
+
+absl::Status CheckCombinations(const LikelihoodOptions& options) {
+  if (!options.integrate_defocus() &&
+      (options.has_defocus_width_micrometres() || options.has_defocus_centre_micrometres())) {
+    return absl::InvalidArgumentError(
+        "--defocus-width and --defocus-centre need --integrate-defocus");
+  }
+  if (!options.local_search() && options.local_width_degrees() !=
+                                     LikelihoodOptions::default_instance().local_width_degrees()) {
+    return absl::InvalidArgumentError("--local-width needs --local-search");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<io::ParticleTable> ReadTable(const LikelihoodOptions& options,
+                                            const Inputs& inputs) {
+  THAW_RETURN_IF_ERROR(CheckCombinations(options));
+  const std::string& name = options.particles();
+  THAW_ASSIGN_OR_RETURN(const io::FileHandle file, inputs.Open(name));
+  const io::SuppliedOptics supplied = {
+      IfGiven(options.has_pixel_angstrom(), options.pixel_angstrom()),
+      IfGiven(options.has_voltage_kv(), options.voltage_kv()),
+      IfGiven(options.has_spherical_aberration_mm(), options.spherical_aberration_mm()),
+      IfGiven(options.has_amplitude_contrast(), options.amplitude_contrast())};
+  THAW_ASSIGN_OR_RETURN(io::ParticleTable table, io::ReadParticleTable(file, supplied));
+
+  if (options.local_search() && table.first_row_without_angles) {
+    return io::BadInput(table.is_bare_stack ? name : table.Locate(*table.first_row_without_angles),
+                        "--local-search needs rlnAngleRot, rlnAngleTilt and rlnAnglePsi, but one "
+                        "is missing or unset");
+  }
+  if (table.has_defocus) {
+    if (!options.has_defocus_centre_micrometres()) return table;
+    return io::BadInput(name, "has its own defocus, so --defocus-centre does not apply");
+  }
+  if (!options.integrate_defocus()) {
+    return io::BadInput(
+        name,
+        "has no defocus (rlnDefocusU and rlnDefocusV are missing); estimate the CTF, "
+        "or give --integrate-defocus");
+  }
+  const double centre = options.has_defocus_centre_micrometres()
+                            ? options.defocus_centre_micrometres()
+                            : kUnknownDefocusCentreMicrometres;
+  for (io::ParticleRow& row : table.rows) {
+    row.ctf.defocus_u_angstrom = row.ctf.defocus_v_angstrom = centre * kAngstromsPerMicrometre;
+  }
+  return table;
+}
+
+Settings SettingsFor(const LikelihoodOptions& options, const Plan& plan) {
+  Settings settings{
+      .box_pixels = plan.box_pixels,
+      .pixel_angstrom = plan.pixel_angstrom,
+      .symmetry = absl::AsciiStrToUpper(options.symmetry()),
+      .local_sigma_degrees = IfGiven(options.local_search(), options.local_width_degrees()),
+      .band_limit_angstrom =
+          IfGiven(options.has_band_limit_angstrom(), options.band_limit_angstrom()),
+      .effort = options.effort(),
+      .seed = options.seed()};
+  if (options.integrate_defocus()) {
+    double width =
+        plan.table_has_defocus ? kKnownDefocusWidthMicrometres : kUnknownDefocusWidthMicrometres;
+    if (options.has_defocus_width_micrometres()) width = options.defocus_width_micrometres();
+    settings.defocus = DefocusPrior{width * kAngstromsPerMicrometre};
+  }
+  return settings;
+}
+
+}  // namespace thaw::likelihood

@@ -1,0 +1,53 @@
+#include "nlohmann/json.hpp"
+#include "worker/stages/likelihood/job/findings.h"
+
+namespace thaw::likelihood {
+
+std::vector<double> Findings::BestModelCounts() const {
+  std::vector<double> counts(plan.models.entries.size());
+  for (const ParticleScore* score : scored) ++counts[score->best_model];
+  return counts;
+}
+
+nlohmann::ordered_json Summary(const Findings& findings) {
+  using Json = nlohmann::ordered_json;
+  const Plan& plan = findings.plan;
+  const Calibration& calibration = findings.calibration;
+  const std::vector<double> counts = findings.BestModelCounts();
+  Json models = Json::array();
+  for (size_t i = 0; i < counts.size(); ++i) {
+    const ModelEntry& entry = plan.models.entries[i];
+    Json model = {{"name", entry.name},
+                  {"best_for", static_cast<int64_t>(counts[i])},
+                  {"density_factor", entry.factor}};
+    if (plan.models.kind == ModelKind::kMap) {
+      model["voxel_angstrom"] = entry.voxel_angstrom;
+    } else {
+      model["centre_angstrom"] = entry.placement.centre;
+      if (entry.placement.rotation != Placement().rotation)
+        model["rotation"] = entry.placement.rotation;
+    }
+    models.push_back(model);
+  }
+  Json contrast = Json::array();
+  for (const ContrastComponent& component : calibration.contrast) {
+    contrast.push_back(
+        {{"weight", component.weight}, {"mean", component.mean}, {"sigma", component.sigma}});
+  }
+  return {{"particles", findings.by_row.size()},
+          {"particles_left_out", findings.by_row.size() - findings.scored.size()},
+          {"box_pixels", plan.box_pixels},
+          {"pixel_angstrom", plan.pixel_angstrom},
+          {"representation", Describe(plan.models.kind)},
+          {"models", models},
+          {"learned",
+           {{"band_limit_angstrom", calibration.band_limit_angstrom},
+            {"contrast_sign", calibration.contrast_sign},
+            {"contrast", contrast},
+            {"signal_to_noise_q05_q50_q95", calibration.signal_to_noise},
+            {"shift_scale_angstrom", calibration.shift_scale_angstrom},
+            {"shift_degrees_of_freedom", calibration.shift_degrees_of_freedom},
+            {"noise_spectrum", calibration.noise_spectrum}}}};
+}
+
+}  // namespace thaw::likelihood

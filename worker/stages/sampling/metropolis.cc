@@ -7,7 +7,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "absl/strings/str_format.h"
 #include "worker/stages/sampling/profile_likelihood.h"
 #include "worker/stages/sampling/random.h"
 #include "worker/stages/sampling/sampler.h"
@@ -73,13 +72,6 @@ absl::StatusOr<Sample> SampleByMetropolis(std::span<const double> logs, int node
   sample.acceptance = 1.0 * accepted / sample.evaluations;
   sample.profiles.ZeroLowestMean();
   sample.diagnostics = Diagnose(sample.profiles);
-  const double rhat = Worst(sample.diagnostics).rhat;
-  if (rhat > kMaxMetropolisRhat) {
-    return absl::AbortedError(absl::StrFormat(
-        "the Metropolis chains did not converge in %d steps: the largest R-hat is %.2f (at most "
-        "%.1f); use the default --sampler nuts, or raise --metropolis-steps",
-        settings.steps, rhat, kMaxMetropolisRhat));
-  }
   return sample;
 }
 

@@ -44,9 +44,15 @@ Json ToJson(const Estimate& estimate) {
   return {{"mean", estimate.mean}, {"q05", estimate.q05}, {"q95", estimate.q95}};
 }
 
+// NUTS returns nothing else.
+bool Converged(const Sample& sample) {
+  return Worst(sample.diagnostics).rhat <= kMaxMetropolisRhat;
+}
+
 Json SamplingSummary(const Sample& sample) {
   const Diagnostics worst = Worst(sample.diagnostics);
   Json json = {{"sampler", sample.by_nuts() ? "nuts" : "metropolis"},
+               {"converged", Converged(sample)},
                {"chains", sample.profiles.chains.size()},
                {"draws_per_chain", sample.profiles.length()},
                {"max_rhat", worst.rhat},
@@ -106,7 +112,14 @@ std::vector<std::string> Warnings(const Sample& sample, const Landscape& landsca
     warnings.push_back(absl::StrFormat("%d of %d trajectories diverged.", sample.divergences,
                                        sample.profiles.total()));
   }
-  if (!sample.by_nuts()) {
+  if (!Converged(sample)) {
+    warnings.insert(
+        warnings.begin(),
+        absl::StrFormat("NOT CONVERGED: the largest R-hat is %.2f, above the paper's limit of "
+                        "%.1f. Its prior lets "
+                        "the chains drift apart. Do not rely on this profile; use --sampler nuts.",
+                        Worst(sample.diagnostics).rhat, kMaxMetropolisRhat));
+  } else if (!sample.by_nuts()) {
     warnings.emplace_back(
         "The paper's prior is improper: on weak data the profile drifts, however good R-hat is.");
   }

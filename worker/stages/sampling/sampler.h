@@ -48,7 +48,7 @@ struct NutsSettings {
 absl::StatusOr<Sample> SampleByNuts(std::span<const double> logs, int nodes,
                                     const NutsSettings& settings, const Progress& progress);
 
-inline constexpr double kMaxMetropolisRhat = 1.1;
+inline constexpr double kMaxMetropolisRhat = 1.1;  // The paper's criterion.
 
 struct MetropolisSettings {
   int chains;
@@ -56,7 +56,8 @@ struct MetropolisSettings {
   uint64_t seed;
 };
 
-// The scheme and the prior of Giraldo-Barreto et al. (2021). kAborted if the chains disagree.
+// The scheme and the prior of Giraldo-Barreto et al. (2021). It runs for a fixed time, so see
+// the diagnostics for whether it converged.
 absl::StatusOr<Sample> SampleByMetropolis(std::span<const double> logs, int nodes,
                                           const MetropolisSettings& settings,
                                           const Progress& progress);

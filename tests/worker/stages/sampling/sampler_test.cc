@@ -265,10 +265,5 @@ TEST(MetropolisTest, SamplesThePapersPosterior) {
   }
 }
 
-TEST(MetropolisTest, ChainsThatDisagreeAreAFailure) {
-  const std::vector<double> logs = SimulatedLogs(PopulationsOf(20, TwoWells), 100, 1);
-  EXPECT_TRUE(absl::IsAborted(SampleByMetropolis(logs, 20, {8, 200, 1}, Continue).status()));
-}
-
 }  // namespace
 }  // namespace thaw::sampling

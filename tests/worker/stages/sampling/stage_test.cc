@@ -18,10 +18,10 @@ namespace {
 enum Column { kNode, kS, kMean, kQ05, kQ95, kPopulation, kRhat, kEss, kColumns };
 
 absl::StatusOr<LocalJobResult> RunSample(const std::string& name,
-                                         std::map<std::string, std::string> files = {}) {
+                                         std::map<std::string, std::string> files = {},
+                                         SampleOptions options = {}) {
   Registry registry;
   RegisterSampling(registry);
-  SampleOptions options;
   options.set_log_likelihood(name);
   return RunLocalJob(registry, "sample", options, {std::move(files)});
 }
@@ -79,6 +79,18 @@ TEST(SampleStageTest, TakesOnlyTheHandoverThatBelongsToTheMatrix) {
   EXPECT_FALSE(absl::StrContains(stale.files.at("report.html"), "Saved section"));
   EXPECT_TRUE(absl::StrContains(stale.warnings.at(0), "another matrix"));
   EXPECT_EQ(stale.files.at("draws.npy"), own.files.at("draws.npy"));
+}
+
+TEST(SampleStageTest, SaysSoWhenThePapersChainsDisagree) {
+  SampleOptions options;
+  options.mutable_sampler()->set_sampler(SamplerOptions::METROPOLIS);
+  options.mutable_sampler()->set_metropolis_steps(200);
+  const std::string matrix =
+      io::EncodeNpy(SimulatedLogs(PopulationsOf(20, TwoWells), 100, 1), {100, 20});
+  const LocalJobResult result = RunSample("m.npy", {{"m.npy", matrix}}, options).value();
+  EXPECT_TRUE(result.warnings.at(0).starts_with("NOT CONVERGED"));
+  EXPECT_TRUE(absl::StrContains(result.files.at("report.html"), "NOT CONVERGED"));
+  EXPECT_TRUE(absl::StrContains(result.summary.at("sampling"), R"("converged":false)"));
 }
 
 TEST(SampleStageTest, RefusesOneModelAndATransposedMatrix) {

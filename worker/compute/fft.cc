@@ -21,6 +21,14 @@ void Roll(const float* from, int size, int first, float* to) {
 
 }  // namespace
 
+int FastFftSize(double size) {
+  for (int power = 2;; power *= 2) {
+    for (const int factor : {4, 5, 6, 7}) {
+      if (factor * power >= size) return factor * power;
+    }
+  }
+}
+
 ImageFft::ImageFft(int size) : size_(size) {
   AlignedVector<float> image(size * size);
   HalfSpectrum spectrum(size);
@@ -35,16 +43,25 @@ ImageFft::ImageFft(int size) : size_(size) {
 HalfSpectrum ImageFft::Forward(std::span<const float> image) const {
   AlignedVector<float> rolled(image.size());
   Roll(image.data(), size_, size_ / 2, rolled.data());
-  HalfSpectrum spectrum(size_);
-  fftwf_execute_dft_r2c(forward_.get(), rolled.data(), Data(spectrum));
-  return spectrum;
+  return ForwardAboutCorner(std::move(rolled));
 }
 
 std::vector<float> ImageFft::Inverse(HalfSpectrum spectrum) const {
-  AlignedVector<float> rolled(size_ * size_);
-  fftwf_execute_dft_c2r(inverse_.get(), Data(spectrum), rolled.data());
+  const AlignedVector<float> rolled = InverseAboutCorner(std::move(spectrum));
   std::vector<float> image(rolled.size());
   Roll(rolled.data(), size_, size_ - size_ / 2, image.data());
+  return image;
+}
+
+HalfSpectrum ImageFft::ForwardAboutCorner(AlignedVector<float> image) const {
+  HalfSpectrum spectrum(size_);
+  fftwf_execute_dft_r2c(forward_.get(), image.data(), Data(spectrum));
+  return spectrum;
+}
+
+AlignedVector<float> ImageFft::InverseAboutCorner(HalfSpectrum spectrum) const {
+  AlignedVector<float> image(size_ * size_);
+  fftwf_execute_dft_c2r(inverse_.get(), Data(spectrum), image.data());
   return image;
 }
 

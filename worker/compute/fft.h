@@ -25,6 +25,9 @@ struct HalfSpectrum {
   AlignedVector<std::complex<float>> values;
 };
 
+// The least size of at least `size` that is quick to transform.
+int FastFftSize(double size);
+
 // Unnormalised in both directions. Thread-safe.
 class ImageFft {
  public:
@@ -32,6 +35,9 @@ class ImageFft {
 
   HalfSpectrum Forward(std::span<const float> image) const;
   std::vector<float> Inverse(HalfSpectrum spectrum) const;
+  // The same with r measured from pixel 0, which saves a copy.
+  HalfSpectrum ForwardAboutCorner(AlignedVector<float> image) const;
+  AlignedVector<float> InverseAboutCorner(HalfSpectrum spectrum) const;
 
  private:
   int size_;

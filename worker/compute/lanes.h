@@ -43,16 +43,34 @@ struct FourierGrid {
 // Frequencies are processed in chunks of this many, and a band is a whole number of chunks.
 inline constexpr int kChunk = 64;
 
-// Points of the image's half-plane, in 1/Å; a whole number of chunks.
+// Points of a half-plane, in 1/Å; a whole number of chunks.
 struct Frequencies {
   int chunks() const { return x.size() / kChunk; }
 
   AlignedVector<float> x, y;
+  // What each stands for in an integral over the whole plane, in 1/Å².
+  AlignedVector<float> area;
 };
 
-// An image ready to be matched. For a template T, the noise-weighted correlation is
-// Σ (real · Re T + imaginary · Im T), and its squared norm is Σ weight · |T|².
+// An image ready to be matched, as the coefficients of a cubic B-spline over frequency. For a
+// template T, the noise-weighted correlation is ∫ (real · Re T + imaginary · Im T), and its squared
+// norm is ∫ weight · |T|², less mean_weight · |T(0)|².
 struct FilteredImage {
+  struct Knot {
+    float real = 0, imaginary = 0, weight = 0, unused = 0;
+  };
+
+  // x runs from −1 and y from −radius, up to the radius.
+  int Index(int x, int y) const { return (y + radius) * (radius + 2) + x + 1; }
+
+  float period_angstrom = 0;  // Knot j lies at j / period per Å.
+  int radius = 0;
+  AlignedVector<Knot> knots;
+  float mean_weight = 0;
+};
+
+// A FilteredImage at given frequencies, times their areas, so that the integrals are plain sums.
+struct ImageSamples {
   AlignedVector<float> real, imaginary, weight;
 };
 
@@ -61,20 +79,27 @@ struct Shift {
   float y_angstrom = 0;
 };
 
-// Poses and their running sums. A cell is one orientation with one shift; the cells of an
-// orientation share its slice.
+// Poses and their running sums. A cell is a view, a turn in the image plane and a shift. Only a
+// view needs a slice of the models, which costs as much as fifty cells: turns and shifts are
+// applied to the image.
 struct PoseBatch {
-  struct Slice {
+  struct Orientation {
+    int end_cell() const { return first_cell + cell_count; }
+
+    int view = 0;  // Index into `views`.
+    int turn = 0;  // The angle is (turn + ½) · 2π / turns.
     Rotation rotation;
     float log_weight = 0;  // Prior of the orientation's cell, times the area of a shift's cell.
     int first_cell = 0;
     int cell_count = 0;
   };
 
-  int finished_slices = 0;  // The kernels pass over this many.
+  int turns = 0;
+  std::vector<Rotation> views;
   std::vector<Shift> shifts;
-  std::vector<Slice> slices;
-  AlignedVector<Lanes> norm;         // Per slice.
+  std::vector<Orientation> orientations;
+  int finished_orientations = 0;     // The kernels pass over this many.
+  AlignedVector<Lanes> norm;         // Per orientation.
   std::vector<int> shift_of_cell;    // Index into `shifts`.
   AlignedVector<Lanes> correlation;  // Per cell.
   AlignedVector<Lanes> log_mass;     // Per cell: likelihood times prior.

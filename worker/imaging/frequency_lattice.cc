@@ -4,41 +4,60 @@
 #include <cmath>
 
 namespace thaw {
+namespace {
 
-FrequencyLattice::FrequencyLattice(double period_angstrom, double band_per_angstrom)
-    : period_angstrom(period_angstrom) {
-  // A band that is a whole number of cycles includes that ring, whatever the rounding.
-  const double reach = period_angstrom * band_per_angstrom + 1e-6;
-  radius = static_cast<int>(reach);
-  for (int y = 0; y <= radius; ++y) {
-    for (int x = y == 0 ? 0 : -radius; x <= radius; ++x) {
-      if (x * x + y * y <= reach * reach) points.push_back({x, y});
+// The lattice's two axes have the same step, and `cosine` is that of the angle between them.
+FrequencyLattice MakeLattice(double period_angstrom, double band_per_angstrom, double cosine) {
+  using Point = FrequencyLattice::Point;
+  const double sine = std::sqrt(1 - cosine * cosine);
+  const double step = 1 / (period_angstrom * sine);
+  // A band that is a whole number of steps includes that ring, whatever the rounding.
+  const double reach = band_per_angstrom / step + 1e-6;
+  const auto length2 = [&](const Point& p) { return p.x * p.x + p.y * p.y + 2 * cosine * p.x * p.y; };
+  FrequencyLattice lattice{period_angstrom};
+  const int largest = reach / sine;
+  for (int y = 0; y <= largest; ++y) {
+    for (int x = y == 0 ? 0 : -largest; x <= largest; ++x) {
+      if (length2({x, y}) <= reach * reach) lattice.points.push_back({x, y});
     }
   }
-  std::stable_sort(points.begin(), points.end(), [](const Point& a, const Point& b) {
-    return a.x * a.x + a.y * a.y < b.x * b.x + b.y * b.y;
-  });
-  for (const Point& point : points) {
-    frequencies.x.push_back(point.x / period_angstrom);
-    frequencies.y.push_back(point.y / period_angstrom);
+  std::stable_sort(lattice.points.begin(), lattice.points.end(),
+                   [&](const Point& a, const Point& b) { return length2(a) < length2(b); });
+  for (const auto [x, y] : lattice.points) {
+    lattice.frequencies.x.push_back((x + cosine * y) * step);
+    lattice.frequencies.y.push_back(sine * y * step);
+    // Every point but the origin also stands for its mirror image.
+    lattice.frequencies.area.push_back((x == 0 && y == 0 ? 1 : 2) * sine * step * step);
   }
-  FillLastChunk(frequencies);
+  FillLastChunk(lattice.frequencies);
+  return lattice;
+}
+
+}  // namespace
+
+FrequencyLattice FrequencyLattice::Square(double box_angstrom, double band_per_angstrom) {
+  return MakeLattice(box_angstrom, band_per_angstrom, 0);
+}
+
+FrequencyLattice FrequencyLattice::Hexagonal(double diameter_angstrom, double band_per_angstrom) {
+  return MakeLattice(diameter_angstrom, band_per_angstrom, 0.5);
+}
+
+double FrequencyLattice::Magnitude(int point) const {
+  return std::hypot(frequencies.x[point], frequencies.y[point]);
 }
 
 int FrequencyLattice::ChunksFor(double band_per_angstrom) const {
-  if (band_per_angstrom >= BandOf(chunks())) return chunks();
-  const double cycles = band_per_angstrom * period_angstrom;
-  return std::clamp<int>(std::ceil(kPi / 2 * cycles * cycles / kChunk - 0.25), 1, chunks());
-}
-
-double FrequencyLattice::BandOf(int chunks) const {
-  return std::hypot(frequencies.x[chunks * kChunk - 1], frequencies.y[chunks * kChunk - 1]);
+  int count = 1;
+  while (count < chunks() && Magnitude(count * kChunk + kChunk / 4) < band_per_angstrom) ++count;
+  return count;
 }
 
 void FillLastChunk(Frequencies& frequencies) {
   const size_t size = (frequencies.x.size() + kChunk - 1) / kChunk * kChunk;
   frequencies.x.resize(size, float{frequencies.x.back()});
   frequencies.y.resize(size, float{frequencies.y.back()});
+  frequencies.area.resize(size);
 }
 
 }  // namespace thaw

@@ -21,14 +21,11 @@ struct Rings {
 Rings FindRings(const FrequencyLattice& lattice, const HarmonicBank::Design& design) {
   Rings rings;
   const int points = std::min<int>(design.chunks * kChunk, lattice.points.size());
-  int previous = -1;
   for (int i = 0; i < points; ++i) {
-    const auto [x, y] = lattice.points[i];
-    if (x * x + y * y != previous) {
-      rings.radius_per_angstrom.push_back(std::hypot(x, y) / lattice.period_angstrom);
+    if (i == 0 || lattice.Magnitude(i) > 1.0001 * rings.radius_per_angstrom.back()) {
+      rings.radius_per_angstrom.push_back(lattice.Magnitude(i));
       rings.amplitude.push_back(0);
     }
-    previous = x * x + y * y;
     rings.of_point.push_back(rings.amplitude.size() - 1);
     rings.amplitude.back() += design.typical_weight[i];
   }
@@ -169,7 +166,7 @@ HarmonicBank::HarmonicBank(const Projector& projector, const Lanes& mixture,
   const int points = ring_of_point_.size();
   projection_.resize(2 * points * 2 * count);
   for (int point = 0; point < points; ++point) {
-    const double angle = std::atan2(lattice.points[point].y, lattice.points[point].x);
+    const double angle = std::atan2(lattice.frequencies.y[point], lattice.frequencies.x[point]);
     for (int i = 0; i < count; ++i) {
       const int n = components[i].n;
       const std::complex<double> wave = (n == 0 ? 1 : 2) *
@@ -189,7 +186,7 @@ HarmonicBank::HarmonicBank(const Projector& projector, const Lanes& mixture,
   }
 }
 
-cpu::CoarsePeak HarmonicBank::Score(const FilteredImage& image,
+cpu::CoarsePeak HarmonicBank::Score(const ImageSamples& image,
                                     std::span<const ContrastComponent> contrast,
                                     AlignedVector<Lanes>& log_mass) const {
   const int points = ring_of_point_.size();

@@ -26,7 +26,7 @@ class HarmonicBank {
     std::vector<float> view_log_weights;
     std::vector<Shift> shifts;
     std::vector<float> shift_log_weights;
-    // A typical FilteredImage::weight, which decides what the compression keeps.
+    // A typical ImageSamples::weight, which decides what the compression keeps.
     AlignedVector<float> typical_weight;
   };
 
@@ -35,7 +35,7 @@ class HarmonicBank {
                const Design& design);
 
   // Fills log_mass[view block][turn][shift], whose lanes are views.
-  cpu::CoarsePeak Score(const FilteredImage& image, std::span<const ContrastComponent> contrast,
+  cpu::CoarsePeak Score(const ImageSamples& image, std::span<const ContrastComponent> contrast,
                         AlignedVector<Lanes>& log_mass) const;
 
  private:

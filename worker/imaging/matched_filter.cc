@@ -4,94 +4,99 @@
 #include <cmath>
 #include <utility>
 
-#include "worker/compute/gemm.h"
 #include "worker/compute/tune.h"
 #include "worker/imaging/spectrum.h"
 
 namespace thaw {
 namespace {
 
-// The transform of a unit window whose edges are raised cosines, each `roll_off` wide.
-double WindowTransform(double cycles, double roll_off) {
-  const auto sinc = [](double x) { return std::abs(x) < 1e-9 ? 1 : std::sin(kPi * x) / (kPi * x); };
-  const double edge = roll_off * cycles;
-  return sinc(cycles) * kPi / 4 * (sinc(edge + 0.5) + sinc(edge - 0.5));
-}
-
-// Cropping mixes neighbouring frequencies, so the box supplies a few shells beyond the band.
-FrequencyLattice BoxLattice(int box_pixels, double pixel_angstrom, const FrequencyLattice& window) {
-  const double box_angstrom = box_pixels * pixel_angstrom;
-  const double band = window.BandOf(window.chunks()) + 2 / window.period_angstrom;
-  return {box_angstrom, std::min(band, (box_pixels - 1) / 2 / box_angstrom)};
-}
+// With the disc padded to this many diameters, cubic interpolation errs by 0.3%.
+#define kPadding TUNE(PAD, 2.1)
 
 }  // namespace
 
 MatchedFilter::MatchedFilter(int box_pixels, double pixel_angstrom,
-                             std::span<const double> noise_spectrum, FrequencyLattice lattice)
-    : lattice_(std::move(lattice)),
-      box_lattice_(BoxLattice(box_pixels, pixel_angstrom, lattice_)),
+                             std::span<const double> noise_spectrum, double disc_diameter_angstrom,
+                             double band_per_angstrom)
+    : lattice_(FrequencyLattice::Hexagonal(disc_diameter_angstrom, band_per_angstrom)),
+      // Cropping mixes neighbouring frequencies, so the box supplies a little beyond the band.
+      box_lattice_(FrequencyLattice::Square(
+          box_pixels * pixel_angstrom,
+          std::min(band_per_angstrom + 1.5 / disc_diameter_angstrom,
+                   (box_pixels - 1) / 2 / (box_pixels * pixel_angstrom)))),
+      box_size_(FastFftSize(2 * (band_per_angstrom + 2 / disc_diameter_angstrom) *
+                            box_lattice_.period_angstrom)),
+      padded_size_(FastFftSize(kPadding * box_size_ * disc_diameter_angstrom /
+                               box_lattice_.period_angstrom)),
+      box_fft_(box_size_),
+      padded_fft_(padded_size_),
       image_window_(MakeWindow(0)),
-      // Lags r and r − window alias, so each gets half the weight where they are equally likely.
+      // Lags r and r − diameter alias, so each gets half the weight where they are equally likely.
       lag_window_(MakeWindow(TUNE(ROLL, 0.25))) {
   for (const auto [x, y] : box_lattice_.points) {
     inverse_noise_.push_back(1 / InterpolateShells(noise_spectrum, std::hypot(x, y)));
   }
 }
 
-MatchedFilter::Window MatchedFilter::MakeWindow(double roll_off) const {
-  const double ratio = lattice_.period_angstrom / box_lattice_.period_angstrom;
-  Window window;
-  for (int to = 0; to <= lattice_.radius; ++to) {
-    for (int from = -box_lattice_.radius; from <= box_lattice_.radius; ++from) {
-      window.rows.push_back(WindowTransform(to - from * ratio, roll_off));
-    }
-  }
-  for (int from = -box_lattice_.radius; from <= box_lattice_.radius; ++from) {
-    for (int to = -lattice_.radius; to <= lattice_.radius; ++to) {
-      window.columns.push_back(WindowTransform(to - from * ratio, roll_off));
+// `roll_off` is the width of the edge, in diameters.
+std::vector<MatchedFilter::Tap> MatchedFilter::MakeWindow(double roll_off) const {
+  const double pixel_angstrom = box_lattice_.period_angstrom / box_size_;
+  const double diameter = lattice_.period_angstrom / pixel_angstrom;
+  const double edge = std::max(roll_off * diameter, 1.0);
+  // Dividing by the cubic B-spline's transform lets it interpolate the spectrum.
+  const auto spline = [&](int x) {
+    const double phase = kPi * x / padded_size_;
+    return x == 0 ? 1 : std::pow(std::sin(phase) / phase, 4);
+  };
+  const auto wrap = [](int x, int size) { return (x % size + size) % size; };
+  std::vector<Tap> window;
+  const int reach = (diameter + edge) / 2;
+  for (int y = -reach; y <= reach; ++y) {
+    for (int x = -reach; x <= reach; ++x) {
+      const double outside = (std::hypot(x, y) - diameter / 2) / edge;
+      if (outside >= 0.5) continue;
+      const double taper = (1 - std::sin(kPi * std::max(outside, -0.5))) / 2;
+      window.push_back(
+          {wrap(y, box_size_) * box_size_ + wrap(x, box_size_),
+           wrap(y, padded_size_) * padded_size_ + wrap(x, padded_size_),
+           static_cast<float>(taper * pixel_angstrom * pixel_angstrom / (spline(x) * spline(y)))});
     }
   }
   return window;
 }
 
-AlignedVector<float> MatchedFilter::Crop(const Window& window,
-                                         const std::vector<float>& plane) const {
-  const int box_side = 2 * box_lattice_.radius + 1;
-  const int rows = lattice_.radius + 1;
-  const int columns = 2 * lattice_.radius + 1;
-  std::vector<float> half(rows * box_side);
-  std::vector<float> cropped(rows * columns);
-  Multiply(rows, box_side, box_side, window.rows.data(), plane.data(), half.data());
-  Multiply(rows, columns, box_side, half.data(), window.columns.data(), cropped.data());
-  AlignedVector<float> values(lattice_.frequencies.x.size());
-  for (size_t i = 0; i < lattice_.points.size(); ++i) {
-    const auto [x, y] = lattice_.points[i];
-    // Every point but the origin also stands for its mirror image.
-    values[i] = (i == 0 ? 1 : 2) * cropped[y * columns + x + lattice_.radius];
-  }
-  return values;
+HalfSpectrum MatchedFilter::Crop(const std::vector<Tap>& window, HalfSpectrum spectrum) const {
+  const AlignedVector<float> box = box_fft_.InverseAboutCorner(std::move(spectrum));
+  AlignedVector<float> padded(padded_size_ * padded_size_);
+  for (const Tap& tap : window) padded[tap.to] = box[tap.from] * tap.weight;
+  return padded_fft_.ForwardAboutCorner(std::move(padded));
 }
 
 FilteredImage MatchedFilter::Apply(const HalfSpectrum& spectrum, const Ctf& ctf) const {
-  const int side = 2 * box_lattice_.radius + 1;
-  const int origin = side * side / 2;
-  std::vector<float> real(side * side), imaginary(side * side), weight(side * side);
+  HalfSpectrum filtered(box_size_);
+  HalfSpectrum weight(box_size_);
   const CtfFunction transfer(ctf);
   for (size_t i = 0; i < box_lattice_.points.size(); ++i) {
     const auto [x, y] = box_lattice_.points[i];
     const float gain = transfer(box_lattice_.frequencies.x[i], box_lattice_.frequencies.y[i]);
-    const std::complex<float> value = ValueAt(spectrum, x, y) * (gain * inverse_noise_[i]);
-    const int offset = y * side + x;
-    real[origin + offset] = real[origin - offset] = value.real();
-    imaginary[origin + offset] = value.imag();
-    imaginary[origin - offset] = -value.imag();
-    weight[origin + offset] = weight[origin - offset] = gain * gain * inverse_noise_[i];
+    SetValue(filtered, x, y, ValueAt(spectrum, x, y) * (gain * inverse_noise_[i]));
+    SetValue(weight, x, y, gain * gain * inverse_noise_[i]);
   }
-  FilteredImage image{Crop(image_window_, real), Crop(image_window_, imaginary),
-                      Crop(lag_window_, weight)};
-  // The image's mean is unknown. Leaving it out only now keeps the cropped weights smooth.
-  image.weight[0] -= weight[origin];
+  const double period_angstrom = box_lattice_.period_angstrom / box_size_ * padded_size_;
+  FilteredImage image{
+      .period_angstrom = static_cast<float>(period_angstrom),
+      .radius = static_cast<int>(lattice_.BandOf(lattice_.chunks()) * period_angstrom + 2.01),
+      // The image's mean is unknown. Leaving it out separately keeps the cropped weights smooth.
+      .mean_weight = weight(0, 0).real()};
+  filtered = Crop(image_window_, std::move(filtered));
+  weight = Crop(lag_window_, std::move(weight));
+  image.knots.reserve(image.Index(image.radius, image.radius) + 1);
+  for (int y = -image.radius; y <= image.radius; ++y) {
+    for (int x = -1; x <= image.radius; ++x) {
+      const std::complex<float> value = ValueAt(filtered, x, y);
+      image.knots.push_back({value.real(), value.imag(), ValueAt(weight, x, y).real()});
+    }
+  }
   return image;
 }
 

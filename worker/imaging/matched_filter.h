@@ -4,7 +4,7 @@
 //
 // With Y the image, T a template and P the noise power, a likelihood needs the correlation
 // Σ Re(Ȳ · CTF · T) / P and the norm Σ CTF² |T|² / P. Once filtered, the image matters only where
-// the template is not zero. It is cropped to a window that holds the molecule at any shift, which
+// the template is not zero. It is cropped to a disc that holds the molecule at any shift, which
 // leaves fewer frequencies and the same correlation. The norm's weights are cropped likewise, as
 // a function of lag; that neglects only the interference of the molecule's two far ends.
 
@@ -20,29 +20,35 @@ namespace thaw {
 // Thread-safe.
 class MatchedFilter {
  public:
-  // The lattice's period is the window, which may not exceed the box. `noise_spectrum` is by shell.
+  // `noise_spectrum` is by shell.
   MatchedFilter(int box_pixels, double pixel_angstrom, std::span<const double> noise_spectrum,
-                FrequencyLattice lattice);
+                double disc_diameter_angstrom, double band_per_angstrom);
 
+  // The frequencies at which a filtered image must be sampled.
   const FrequencyLattice& lattice() const { return lattice_; }
 
   FilteredImage Apply(const HalfSpectrum& spectrum, const Ctf& ctf) const;
 
  private:
-  // Cropping is a separable convolution of the spectrum.
-  struct Window {
-    std::vector<float> rows;     // [window y ≥ 0][box y]
-    std::vector<float> columns;  // [box x][window x]
+  // A pixel of the padded image: where it comes from in the box, and its weight.
+  struct Tap {
+    int from, to;
+    float weight;
   };
 
-  Window MakeWindow(double roll_off) const;
-  AlignedVector<float> Crop(const Window& window, const std::vector<float>& plane) const;
+  std::vector<Tap> MakeWindow(double roll_off) const;
+  HalfSpectrum Crop(const std::vector<Tap>& window, HalfSpectrum spectrum) const;
 
   FrequencyLattice lattice_;
   FrequencyLattice box_lattice_;
   std::vector<float> inverse_noise_;  // Per point of the box's lattice.
-  Window image_window_;
-  Window lag_window_;
+  // The box, at pixels no finer than the band needs; and the disc, padded, at the same pixels.
+  int box_size_;
+  int padded_size_;
+  ImageFft box_fft_;
+  ImageFft padded_fft_;
+  std::vector<Tap> image_window_;
+  std::vector<Tap> lag_window_;
 };
 
 }  // namespace thaw

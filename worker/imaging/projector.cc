@@ -112,8 +112,9 @@ SliceValues Projector::Cut(const Frequencies& frequencies, int chunks,
 
 void Projector::AddCorrelations(const Frequencies& frequencies, const FilteredImage& image,
                                 int first_chunk, int end_chunk, PoseBatch& batch) const {
+  const cpu::Schedule schedule(batch);
   for (int chunk = first_chunk; chunk < end_chunk; ++chunk) {
-    cpu::AddCorrelations(GridFor(frequencies, chunk), frequencies, image, chunk, chunk + 1, batch);
+    cpu::AddCorrelations(GridFor(frequencies, chunk), frequencies, image, schedule, chunk, batch);
   }
 }
 

@@ -28,6 +28,7 @@ class RotationLattice {
 
   // The share of all rotations that a point stands for.
   double Weight(int ring) const;
+  double Psi(int turn) const { return (turn + 0.5) * 2 * kPi / turns_; }
   Pose PoseOf(const Point& point) const;
   // The rotation before its turn in the image plane.
   Rotation ViewOf(const Point& point) const;
@@ -46,7 +47,6 @@ class RotationLattice {
   double Rot(const Point& point) const {
     return (point.view + 0.5) * 2 * kPi / ViewsOn(point.ring);
   }
-  double Psi(int turn) const { return (turn + 0.5) * 2 * kPi / turns_; }
 
   // Away from the equator a change of rot also turns the image, here by this many turns.
   int Twist(double rot_change_radians, double tilt_radians) const;

@@ -24,6 +24,12 @@ inline std::complex<float> ValueAt(const HalfSpectrum& spectrum, int x, int y) {
   return x >= 0 ? spectrum(x, y) : std::conj(spectrum(-x, -y));
 }
 
+// Sets the value at a frequency, and so at its mirror image.
+inline void SetValue(HalfSpectrum& spectrum, int x, int y, std::complex<float> value) {
+  if (x >= 0) spectrum(x, y) = value;
+  if (x <= 0) spectrum(-x, -y) = std::conj(value);
+}
+
 inline int ShellOf(int x, int y) { return static_cast<int>(std::sqrt(x * x + y * y) + 0.5); }
 
 // Mean power in the shells 0 … size/2.

@@ -19,9 +19,9 @@ float Weigh(std::span<const ContrastComponent> contrast, const ShiftPrior& shift
   const Vector exponent = Splat(shift_prior.Exponent());
   const float log_peak = shift_prior.LogPeak();
   Vector best = Splat(std::numeric_limits<float>::lowest());
-  for (size_t s = batch.finished_slices; s < batch.slices.size(); ++s) {
-    const PoseBatch::Slice& slice = batch.slices[s];
-    const Vector log_weight = Splat(slice.log_weight + log_peak);
+  for (size_t s = batch.finished_orientations; s < batch.orientations.size(); ++s) {
+    const PoseBatch::Orientation& orientation = batch.orientations[s];
+    const Vector log_weight = Splat(orientation.log_weight + log_peak);
     for (int lane = 0; lane < kLanes; lane += kWidth) {
       const ContrastIntegral integral(contrast, hn::LoadU(d, &batch.norm[s][lane]));
       const auto offset_along = [&](const Vector3& axis) HWY_ATTR {
@@ -29,9 +29,9 @@ float Weigh(std::span<const ContrastComponent> contrast, const ShiftPrior& shift
                hn::LoadU(d, &offsets.y[lane]) * Splat(axis.y) +
                hn::LoadU(d, &offsets.z[lane]) * Splat(axis.z);
       };
-      const Vector offset_x = offset_along(slice.rotation.x);
-      const Vector offset_y = offset_along(slice.rotation.y);
-      for (int cell = slice.first_cell; cell < slice.first_cell + slice.cell_count; ++cell) {
+      const Vector offset_x = offset_along(orientation.rotation.x);
+      const Vector offset_y = offset_along(orientation.rotation.y);
+      for (int cell = orientation.first_cell; cell < orientation.end_cell(); ++cell) {
         const Shift& shift = batch.shifts[batch.shift_of_cell[cell]];
         const Vector x = offset_x + Splat(shift.x_angstrom);
         const Vector y = offset_y + Splat(shift.y_angstrom);

@@ -6,211 +6,259 @@
 #define HWY_TARGET_INCLUDE "worker/compute/cpu/slices.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
-#include "worker/compute/cpu/vector_math-inl.h"
+#include "worker/compute/cpu/trilinear-inl.h"
+#include "worker/compute/tune.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace thaw::cpu::HWY_NAMESPACE {
 namespace {
 
-using Voxel = FourierGrid::Voxel;
-using Shorts = hn::Repartition<int16_t, Floats>;
-using ShortVector = hn::Vec<Shorts>;
-
-// Two sixteen-bit numbers in each word, ready to be broadcast against (real, imaginary) pairs.
-struct alignas(64) PackedChunk : std::array<int32_t, kChunk> {};
-
-HWY_INLINE IntVector Pack(IntVector low, IntVector high) {
-  return hn::Or(hn::And(low, hn::Set(Ints(), 0xffff)), hn::ShiftLeft<16>(high));
-}
-
-HWY_INLINE ShortVector Broadcast(int32_t pair) {
-  return hn::BitCast(Shorts(), hn::Set(Ints(), pair));
-}
-
-HWY_INLINE ShortVector LoadPairs(const Voxel& voxel, int lane) {
-  return hn::LoadU(Shorts(), voxel.data() + 2 * lane);
-}
-
-// Sums of products of pairs. Arm needs both halves; x86 leaves the second one unused.
-struct PairSums {
-  HWY_INLINE PairSums() : first(hn::Zero(Ints())), second(first) {}
-  HWY_INLINE void Add(ShortVector a, ShortVector b) {
-    first = hn::ReorderWidenMulAccumulate(Ints(), a, b, first, second);
-  }
-  HWY_INLINE Vector Total() const {
-    return hn::ConvertTo(Floats(), hn::RearrangeToOddPlusEven(first, second));
-  }
-
-  IntVector first, second;
+// One chunk of the image, turned.
+struct TurnedChunk {
+  alignas(64) std::array<float, kChunk> kx, ky, real, imaginary, weight;
 };
 
-// Where a chunk's frequencies fall in the grid.
-struct Stencils {
-  PackedChunk corner;
-  PackedChunk fraction_x, fraction_y, fraction_z;  // Q15.
-  PackedChunk conjugation;                         // (1, −1) where kx < 0 was mirrored.
-};
-
-HWY_INLINE void Locate(const FourierGrid& grid, const float* kx, const float* ky,
-                       const Rotation& rotation, Stencils& stencils) {
+void Turn(const FilteredImage& image, const Frequencies& frequencies, int chunk, float cos_psi,
+          float sin_psi, TurnedChunk& turned) {
   const Floats d;
-  const Vector period = hn::Set(d, grid.period_angstrom);
-  const IntVector row = hn::Set(Ints(), grid.radius + 1);
-  const IntVector side = hn::Set(Ints(), 2 * grid.radius + 1);
-  const IntVector origin = hn::Set(Ints(), static_cast<int32_t>(grid.Index(0, 0, 0)));
+  const int start = chunk * kChunk;
+  PackedChunk corner;
+  alignas(64) float spline[8][kChunk];  // Four weights along x, then four along y.
+  alignas(64) float signs[kChunk];
   for (int i = 0; i < kChunk; i += kWidth) {
-    const Vector u = hn::LoadU(d, kx + i) * period;
-    const Vector v = hn::LoadU(d, ky + i) * period;
-    const auto turned = [&](float along_u, float along_v) HWY_ATTR {
-      return hn::MulAdd(u, hn::Set(d, along_u), v * hn::Set(d, along_v));
-    };
-    const Vector x = turned(rotation.x.x, rotation.y.x);
-    const Vector sign = hn::CopySignToAbs(hn::Set(d, 1), x);
-    const auto split = [&](Vector position, PackedChunk& fractions) HWY_ATTR {
+    const Vector u = hn::LoadU(d, &frequencies.x[start + i]);
+    const Vector v = hn::LoadU(d, &frequencies.y[start + i]);
+    const Vector kx = hn::MulAdd(u, Splat(cos_psi), v * Splat(sin_psi));
+    const Vector ky = hn::NegMulAdd(u, Splat(sin_psi), v * Splat(cos_psi));
+    const Vector sign = hn::CopySignToAbs(Splat(1), kx);
+    hn::StoreU(kx, d, &turned.kx[i]);
+    hn::StoreU(ky, d, &turned.ky[i]);
+    hn::StoreU(sign, d, &signs[i]);
+    const auto split = [&](Vector frequency, int first, Vector scale) HWY_ATTR {
+      const Vector position = frequency * sign * Splat(image.period_angstrom);
       const Vector floor = hn::Floor(position);
-      const IntVector fraction = hn::NearestInt((position - floor) * hn::Set(d, 32767));
-      hn::StoreU(Pack(fraction, fraction), Ints(), &fractions[i]);
+      const Vector t = position - floor;
+      hn::StoreU(Polynomial(t, 1.0F, -3.0F, 3.0F, -1.0F) * scale, d, &spline[first][i]);
+      hn::StoreU(Polynomial(t, 4.0F, 0.0F, -6.0F, 3.0F) * scale, d, &spline[first + 1][i]);
+      hn::StoreU(Polynomial(t, 1.0F, 3.0F, 3.0F, -3.0F) * scale, d, &spline[first + 2][i]);
+      hn::StoreU(t * t * t * scale, d, &spline[first + 3][i]);
       return hn::NearestInt(floor);
     };
-    const IntVector ix = split(x * sign, stencils.fraction_x);
-    const IntVector iy = split(turned(rotation.x.y, rotation.y.y) * sign, stencils.fraction_y);
-    const IntVector iz = split(turned(rotation.x.z, rotation.y.z) * sign, stencils.fraction_z);
-    hn::StoreU((iz * side + iy) * row + ix + origin, Ints(), &stencils.corner[i]);
-    hn::StoreU(Pack(hn::Set(Ints(), 1), hn::NearestInt(sign)), Ints(), &stencils.conjugation[i]);
+    const IntVector x = split(kx, 0, hn::LoadU(d, &frequencies.area[start + i]));
+    const IntVector y = split(ky, 4, Splat(1.0F / 36));
+    hn::StoreU(y * hn::Set(Ints(), image.radius + 2) + x + hn::Set(Ints(), image.Index(-1, -1)),
+               Ints(), &corner[i]);
   }
-}
 
-// Calls use(i, lane, pairs) with the slice's value at each frequency i of the chunk.
-template <class Use>
-HWY_INLINE void Interpolate(const FourierGrid& grid, const Stencils& stencils, const Use& use) {
-  const Voxel* voxels = grid.voxels.data();
-  const int64_t row = grid.radius + 1;
-  const int64_t plane = row * (2 * grid.radius + 1);
-  const auto mix = [](ShortVector a, ShortVector b, ShortVector fraction)
-                       HWY_ATTR { return a + hn::MulFixedPoint15(b - a, fraction); };
+  // Four knots of a row fill as many lanes as sixteen models do.
+  const hn::Full128<float> knot;
+  alignas(64) float columns[kChunk][kLanes];
+  const int row = 4 * (image.radius + 2);
   for (int i = 0; i < kChunk; ++i) {
-    const Voxel* corner = voxels + stencils.corner[i];
-    const ShortVector fx = Broadcast(stencils.fraction_x[i]);
-    const ShortVector fy = Broadcast(stencils.fraction_y[i]);
-    const ShortVector fz = Broadcast(stencils.fraction_z[i]);
-    const ShortVector conjugation = Broadcast(stencils.conjugation[i]);
+    const float* first = &image.knots[corner[i]].real;
     THAW_UNROLL
     for (int lane = 0; lane < kLanes; lane += kWidth) {
-      const auto along_x = [&](int64_t offset) HWY_ATTR {
-        return mix(LoadPairs(corner[offset], lane), LoadPairs(corner[offset + 1], lane), fx);
-      };
-      const ShortVector near = mix(along_x(0), along_x(row), fy);
-      const ShortVector far = mix(along_x(plane), along_x(plane + row), fy);
-      use(i, lane, mix(near, far, fz) * conjugation);
+      Vector sum = hn::LoadU(d, first + lane) * Splat(spline[4][i]);
+      THAW_UNROLL
+      for (int y = 1; y < 4; ++y) {
+        sum = hn::MulAdd(hn::LoadU(d, first + y * row + lane), Splat(spline[4 + y][i]), sum);
+      }
+      hn::StoreU(sum, d, &columns[i][lane]);
     }
   }
+  alignas(64) float values[kChunk][4];
+  for (int i = 0; i < kChunk; ++i) {
+    auto sum = hn::LoadU(knot, columns[i]) * hn::Set(knot, spline[0][i]);
+    THAW_UNROLL
+    for (int x = 1; x < 4; ++x) {
+      sum = hn::MulAdd(hn::LoadU(knot, &columns[i][4 * x]), hn::Set(knot, spline[x][i]), sum);
+    }
+    hn::StoreU(sum, knot, values[i]);
+  }
+  for (int i = 0; i < kChunk; i += kWidth) {
+    Vector real, imaginary, weight, unused;
+    hn::LoadInterleaved4(d, values[i], real, imaginary, weight, unused);
+    hn::StoreU(real, d, &turned.real[i]);
+    hn::StoreU(imaginary * hn::LoadU(d, &signs[i]), d, &turned.imaginary[i]);
+    hn::StoreU(weight, d, &turned.weight[i]);
+  }
+  if (chunk == 0) turned.weight[0] -= image.mean_weight;
 }
 
-// Rounds one chunk of the image, moved by each shift, to sixteen bits. Returns the size of a
-// count, which is the smallest for which no 32-bit sum over the chunk can overflow.
-float PackShiftedImages(const float* kx, const float* ky, const float* real, const float* imaginary,
-                        std::span<const Shift> shifts, PackedChunk* packed) {
+// The size of a count in the rounded image: the smallest for which no 32-bit sum over the chunk
+// can overflow.
+float ImageUnit(const TurnedChunk& turned) {
   const Floats d;
   Vector sum = hn::Zero(d);
-  Vector largest = hn::Set(d, 1e-30F);
+  Vector largest = Splat(1e-30F);
   for (int i = 0; i < kChunk; i += kWidth) {
-    const Vector re = hn::LoadU(d, real + i);
-    const Vector im = hn::LoadU(d, imaginary + i);
+    const Vector re = hn::LoadU(d, &turned.real[i]);
+    const Vector im = hn::LoadU(d, &turned.imaginary[i]);
     const Vector modulus = hn::Sqrt(hn::MulAdd(re, re, im * im));
     sum = sum + modulus;
     largest = hn::Max(largest, modulus);
   }
   constexpr float kLargestSum = 2.1e9F / (1.4143F * FourierGrid::kLargestValue);
-  const float unit = std::max(SumOf(sum) / kLargestSum, MaxOf(largest) / 32700);
-
-  for (int i = 0; i < kChunk; i += kWidth) {
-    const Vector re = hn::LoadU(d, real + i) / hn::Set(d, unit);
-    const Vector im = hn::LoadU(d, imaginary + i) / hn::Set(d, unit);
-    for (size_t s = 0; s < shifts.size(); ++s) {
-      const auto [cos, sin] =
-          CosSinOfTurns(hn::MulAdd(hn::LoadU(d, kx + i), hn::Set(d, shifts[s].x_angstrom),
-                                   hn::LoadU(d, ky + i) * hn::Set(d, shifts[s].y_angstrom)));
-      hn::StoreU(Pack(hn::NearestInt(hn::MulAdd(re, cos, im * sin)),
-                      hn::NearestInt(hn::NegMulAdd(re, sin, im * cos))),
-                 Ints(), &packed[s][i]);
-    }
-  }
-  return unit;
+  return std::max(SumOf(sum) / kLargestSum, MaxOf(largest) / 32700);
 }
 
+HWY_INLINE void ShiftAndRound(const TurnedChunk& turned, const Shift& shift, float counts_per_unit,
+                              PackedChunk& packed) {
+  const Floats d;
+  THAW_UNROLL
+  for (int i = 0; i < kChunk; i += kWidth) {
+    const Vector re = hn::LoadU(d, &turned.real[i]) * Splat(counts_per_unit);
+    const Vector im = hn::LoadU(d, &turned.imaginary[i]) * Splat(counts_per_unit);
+    const auto [cos, sin] =
+        CosSinOfTurns(hn::MulAdd(hn::LoadU(d, &turned.kx[i]), Splat(shift.x_angstrom),
+                                 hn::LoadU(d, &turned.ky[i]) * Splat(shift.y_angstrom)));
+    hn::StoreU(Pack(hn::NearestInt(hn::MulAdd(re, cos, im * sin)),
+                    hn::NearestInt(hn::NegMulAdd(re, sin, im * cos))),
+               Ints(), &packed[i]);
+  }
+}
+
+// Fetches the voxels of the next slice a few at a time, while the present one is correlated.
+class Prefetcher {
+ public:
+  Prefetcher(const FourierGrid& grid, const Stencils* stencils, int steps)
+      : grid_(grid), stencils_(stencils), per_step_((kChunk + steps - 1) / steps) {}
+
+  HWY_INLINE void Step() {
+    if (stencils_ == nullptr) return;
+    const int64_t row = grid_.radius + 1;
+    const int64_t plane = row * (2 * grid_.radius + 1);
+    for (const int end = std::min(next_ + per_step_, kChunk); next_ < end; ++next_) {
+      const Voxel* corner = &grid_.voxels[stencils_->corner[next_]];
+      THAW_UNROLL
+      for (int i = 0; i < 8; ++i) {
+        __builtin_prefetch(corner + i % 2 + i / 2 % 2 * row + i / 4 * plane, 0, 2);
+      }
+    }
+  }
+
+ private:
+  const FourierGrid& grid_;
+  const Stencils* stencils_;
+  int per_step_;
+  int next_ = 0;
+};
+
+struct Rounded {
+  AlignedVector<PackedChunk> images;  // Per variant.
+  std::vector<float> units;           // Per turn.
+};
+
 template <int Count>
-HWY_INLINE void CorrelateCells(const Voxel* slice, const PackedChunk* images, const int* shift,
-                               const Lanes& unit, Lanes* correlation) {
+HWY_INLINE void CorrelateCells(const Voxel* slice, const Lanes& grid_unit, const Rounded& rounded,
+                               const Schedule::Cell* cells, Lanes* correlation) {
   const Floats d;
   const int32_t* image[Count];
   THAW_UNROLL
-  for (int cell = 0; cell < Count; ++cell) image[cell] = images[shift[cell]].data();
+  for (int c = 0; c < Count; ++c) image[c] = rounded.images[cells[c].variant].data();
   for (int lane = 0; lane < kLanes; lane += kWidth) {
     PairSums sums[Count];
 #pragma GCC unroll 2
     for (int i = 0; i < kChunk; ++i) {
       const ShortVector value = LoadPairs(slice[i], lane);
       THAW_UNROLL
-      for (int cell = 0; cell < Count; ++cell) sums[cell].Add(value, Broadcast(image[cell][i]));
+      for (int c = 0; c < Count; ++c) sums[c].Add(value, Broadcast(image[c][i]));
     }
     THAW_UNROLL
-    for (int cell = 0; cell < Count; ++cell) {
-      float* total = &correlation[cell][lane];
-      hn::StoreU(hn::MulAdd(sums[cell].Total(), hn::LoadU(d, &unit[lane]), hn::LoadU(d, total)), d,
-                 total);
+    for (int c = 0; c < Count; ++c) {
+      const Vector unit = hn::LoadU(d, &grid_unit[lane]) * Splat(rounded.units[cells[c].turn]);
+      float* total = &correlation[cells[c].cell][lane];
+      hn::StoreU(hn::MulAdd(sums[c].Total(), unit, hn::LoadU(d, total)), d, total);
     }
   }
 }
 
 // Takes the cells as many at a time as the registers hold.
 template <int Count = 8>
-HWY_INLINE void CorrelateAll(const Voxel* slice, const PackedChunk* images, const int* shift,
-                             const Lanes& unit, Lanes* correlation, int count) {
-  for (; count >= Count; count -= Count, shift += Count, correlation += Count) {
-    CorrelateCells<Count>(slice, images, shift, unit, correlation);
+HWY_INLINE void CorrelateAll(const Voxel* slice, const Lanes& grid_unit, const Rounded& rounded,
+                             std::span<const Schedule::Cell> cells, Prefetcher& prefetcher,
+                             Lanes* correlation) {
+  for (; cells.size() >= Count; cells = cells.subspan(Count)) {
+    prefetcher.Step();
+    CorrelateCells<Count>(slice, grid_unit, rounded, cells.data(), correlation);
   }
-  if constexpr (Count > 1) CorrelateAll<Count / 2>(slice, images, shift, unit, correlation, count);
+  if constexpr (Count > 1) {
+    CorrelateAll<Count / 2>(slice, grid_unit, rounded, cells, prefetcher, correlation);
+  }
+}
+
+HWY_INLINE void AddNorm(const Lanes* power, const float* weight, const Lanes& grid_unit,
+                        Lanes& norm) {
+  const Floats d;
+  for (int lane = 0; lane < kLanes; lane += kWidth) {
+    Vector sums[4] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
+    for (int i = 0; i < kChunk; i += 4) {
+      THAW_UNROLL
+      for (int j = 0; j < 4; ++j) {
+        sums[j] = hn::MulAdd(hn::LoadU(d, &power[i + j][lane]), Splat(weight[i + j]), sums[j]);
+      }
+    }
+    const Vector unit = hn::LoadU(d, &grid_unit[lane]);
+    const Vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    hn::StoreU(hn::MulAdd(sum * unit, unit, hn::LoadU(d, &norm[lane])), d, &norm[lane]);
+  }
 }
 
 }  // namespace
 
 void AddCorrelations(const FourierGrid& grid, const Frequencies& frequencies,
-                     const FilteredImage& image, int first_chunk, int end_chunk, PoseBatch& batch) {
-  const Floats d;
-  thread_local AlignedVector<PackedChunk> images;
-  if (images.size() < batch.shifts.size()) images.resize(batch.shifts.size());
-  Stencils stencils;
-  Voxel values[kChunk];
-  // Chunks are the outer loop: a chunk is a thin ring, and neighbouring slices cut the same voxels.
-  for (int start = first_chunk * kChunk; start < end_chunk * kChunk; start += kChunk) {
-    const float* kx = &frequencies.x[start];
-    const float* ky = &frequencies.y[start];
-    const float* weight = &image.weight[start];
-    const float image_unit = PackShiftedImages(kx, ky, &image.real[start], &image.imaginary[start],
-                                               batch.shifts, images.data());
-    Lanes unit;
-    for (int lane = 0; lane < kLanes; ++lane) unit[lane] = grid.unit[lane] * image_unit;
-
-    for (size_t s = batch.finished_slices; s < batch.slices.size(); ++s) {
-      const PoseBatch::Slice& slice = batch.slices[s];
-      Locate(grid, kx, ky, slice.rotation, stencils);
-      Vector norm[kLanes / kWidth];
-      for (Vector& part : norm) part = hn::Zero(d);
-      Interpolate(grid, stencils, [&](int i, int lane, ShortVector value) HWY_ATTR {
-        hn::StoreU(value, Shorts(), values[i].data() + 2 * lane);
-        PairSums power;
-        power.Add(value, value);
-        norm[lane / kWidth] = hn::MulAdd(power.Total(), hn::Set(d, weight[i]), norm[lane / kWidth]);
-      });
-      THAW_UNROLL
-      for (int lane = 0; lane < kLanes; lane += kWidth) {
-        const Vector count = hn::LoadU(d, &grid.unit[lane]);
-        float* total = &batch.norm[s][lane];
-        hn::StoreU(hn::MulAdd(norm[lane / kWidth], count * count, hn::LoadU(d, total)), d, total);
-      }
-      CorrelateAll(values, images.data(), &batch.shift_of_cell[slice.first_cell], unit,
-                   &batch.correlation[slice.first_cell], slice.cell_count);
+                     const FilteredImage& image, const Schedule& schedule, int chunk,
+                     PoseBatch& batch) {
+  thread_local AlignedVector<TurnedChunk> turned;
+  thread_local Rounded rounded;
+  turned.resize(std::max(turned.size(), schedule.turns.size()));
+  rounded.images.resize(std::max<size_t>(rounded.images.size(), schedule.variant_shifts.size()));
+  rounded.units.resize(schedule.turns.size());
+  for (size_t t = 0, variant = 0; t < schedule.turns.size(); ++t) {
+    const Schedule::Turn& turn = schedule.turns[t];
+    Turn(image, frequencies, chunk, turn.cos, turn.sin, turned[t]);
+    rounded.units[t] = ImageUnit(turned[t]);
+    for (; variant < turn.variants_end; ++variant) {
+      ShiftAndRound(turned[t], schedule.variant_shifts[variant], 1 / rounded.units[t],
+                    rounded.images[variant]);
     }
+  }
+
+  Stencils stencils[2];
+  Voxel slice[kChunk];
+  alignas(64) Lanes power[kChunk];
+  const auto locate = [&](size_t v) HWY_ATTR -> const Stencils* {
+    if (v >= schedule.views.size()) return nullptr;
+    Locate(grid, &frequencies.x[chunk * kChunk], &frequencies.y[chunk * kChunk],
+           batch.views[schedule.views[v].view], stencils[v % 2]);
+    return &stencils[v % 2];
+  };
+  locate(0);
+  for (size_t v = 0; v < schedule.views.size(); ++v) {
+    const Schedule::View& view = schedule.views[v];
+    const Stencils* next = locate(v + 1);
+    Interpolate(grid, stencils[v % 2], [&](int i, int lane, ShortVector value) HWY_ATTR {
+      hn::StoreU(value, Shorts(), slice[i].data() + 2 * lane);
+      PairSums square;
+      square.Add(value, value);
+      hn::StoreU(square.Total(), Floats(), &power[i][lane]);
+    });
+    Prefetcher prefetcher(grid, TUNE(PREFETCH, 1) && chunk >= TUNE(PREFROM, 0) ? next : nullptr, view.norms.size() + view.cells.size() / 8);
+    for (const Schedule::Norm& norm : view.norms) {
+      prefetcher.Step();
+      AddNorm(power, turned[norm.turn].weight.data(), grid.unit, batch.norm[norm.orientation]);
+    }
+    CorrelateAll(slice, grid.unit, rounded, view.cells, prefetcher, batch.correlation.data());
+  }
+}
+
+void SampleImage(const FilteredImage& image, const Frequencies& frequencies, ImageSamples& samples) {
+  TurnedChunk turned;
+  for (int chunk = 0; chunk < frequencies.chunks(); ++chunk) {
+    Turn(image, frequencies, chunk, 1, 0, turned);
+    samples.real.insert(samples.real.end(), turned.real.begin(), turned.real.end());
+    samples.imaginary.insert(samples.imaginary.end(), turned.imaginary.begin(), turned.imaginary.end());
+    samples.weight.insert(samples.weight.end(), turned.weight.begin(), turned.weight.end());
   }
 }
 
@@ -235,11 +283,19 @@ HWY_AFTER_NAMESPACE();
 namespace thaw::cpu {
 
 HWY_EXPORT(AddCorrelations);
+HWY_EXPORT(SampleImage);
 HWY_EXPORT(CutSlice);
 
 void AddCorrelations(const FourierGrid& grid, const Frequencies& frequencies,
-                     const FilteredImage& image, int first_chunk, int end_chunk, PoseBatch& batch) {
-  HWY_DYNAMIC_DISPATCH(AddCorrelations)(grid, frequencies, image, first_chunk, end_chunk, batch);
+                     const FilteredImage& image, const Schedule& schedule, int chunk,
+                     PoseBatch& batch) {
+  HWY_DYNAMIC_DISPATCH(AddCorrelations)(grid, frequencies, image, schedule, chunk, batch);
+}
+
+ImageSamples SampleImage(const FilteredImage& image, const Frequencies& frequencies) {
+  ImageSamples samples;
+  HWY_DYNAMIC_DISPATCH(SampleImage)(image, frequencies, samples);
+  return samples;
 }
 
 void CutSlice(const FourierGrid& grid, const Frequencies& frequencies, int chunk,

@@ -5,13 +5,18 @@
 
 #include <span>
 
+#include "worker/compute/cpu/schedule.h"
 #include "worker/compute/lanes.h"
 
 namespace thaw::cpu {
 
-// Adds the chunks [first_chunk, end_chunk) to the batch's norms and correlations.
+// Adds one chunk of frequencies to the batch's norms and correlations. A chunk is a thin ring, so
+// neighbouring views cut the same voxels while they are still in the cache.
 void AddCorrelations(const FourierGrid& grid, const Frequencies& frequencies,
-                     const FilteredImage& image, int first_chunk, int end_chunk, PoseBatch& batch);
+                     const FilteredImage& image, const Schedule& schedule, int chunk,
+                     PoseBatch& batch);
+
+ImageSamples SampleImage(const FilteredImage& image, const Frequencies& frequencies);
 
 // Writes the slice's values at the frequencies of one chunk.
 void CutSlice(const FourierGrid& grid, const Frequencies& frequencies, int chunk,

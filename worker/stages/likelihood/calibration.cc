@@ -188,7 +188,7 @@ class Calibrator {
 
   absl::StatusOr<std::vector<Finding>> Examine(const SearchSpace& space, const Round& round,
                                                absl::FunctionRef<bool()> count_search) const {
-    const FrequencyLattice lattice(box_angstrom_, 1 / learned_.band_limit_angstrom);
+    const auto lattice = FrequencyLattice::Square(box_angstrom_, 1 / learned_.band_limit_angstrom);
     std::vector<Finding> findings(ParticlesIn(round));
     THAW_RETURN_IF_ERROR(ParallelFor(findings.size(), [&](int index) {
       // Spread over the subset, in case it comes in the table's order.
@@ -224,8 +224,7 @@ class Calibrator {
       if (std::hypot(x, y) > draw.band_per_angstrom * box_angstrom_) break;
       const std::complex<float> image = ValueAt(observation.spectrum, x, y);
       const std::complex<float> signal = contrast * projection[i];
-      if (x >= 0) residual(x, y) = image - signal;
-      if (x <= 0) residual(-x, -y) = std::conj(image - signal);
+      SetValue(residual, x, y, image - signal);
       const int shell = ShellOf(x, y);
       const double noise = learned_.noise_spectrum[shell];
       finding.shells[shell].gain += (std::norm(image) - std::norm(image - signal)) / noise;

@@ -14,14 +14,14 @@ extern thread_local double g_stats[32][8];
 extern thread_local int g_step;
 namespace {
 
-// A shift costs this much beside its slice, so it is worth keeping at that much smaller a share.
-#define kShiftCost TUNE(SHIFTCOST, 0.1)
+// A shift costs this much beside its orientation, so it is worth keeping at that much smaller a share.
+#define kShiftCost TUNE(SHIFTCOST, 0.03)
 // A cell with a smaller share of a model's mass does not lead to its neighbours.
 #define kLeadingShare TUNE(LEAD, 0.01)
 // A local search covers this many deviations of its prior.
 constexpr double kLocalReach = 3.8;
 
-// The share below which slices settle, to a quarter of an octave.
+// The share below which orientations settle, to a quarter of an octave.
 float CutOff(std::span<const float> shares, const Pruning& pruning) {
   constexpr int kDroppedBits = 21;
   const float floor = std::max(pruning.smallest_share, 1e-12);
@@ -41,16 +41,12 @@ float CutOff(std::span<const float> shares, const Pruning& pruning) {
     ++left;
   }
   uint32_t bin = 0;
-  for (; left > 0 && (left > pruning.most_slices || settled + sums[bin] <= pruning.settled_share);
+  for (; left > 0 && (left > pruning.most_views || settled + sums[bin] <= pruning.settled_share);
        ++bin) {
     settled += sums[bin];
     left -= counts[bin];
   }
   return std::max(floor, std::bit_cast<float>((lowest_bin + bin) << kDroppedBits));
-}
-
-std::span<const float> Flatten(std::span<const Lanes> rows) {
-  return {rows.front().data(), rows.size() * kLanes};
 }
 
 }  // namespace
@@ -68,13 +64,14 @@ Frontier::Frontier(const SearchSpace& space, const ModelGroup& group, const Filt
       prior_rotation_(prior_rotation),
       draws_(draws),
       level_{space.rotations, space.shift_spacing_angstrom} {
+  batch_.turns = level_.rotations.turns();
   SetShifts(space.shifts);
 }
 
-void Frontier::StartGlobal(absl::FunctionRef<Pruning(double)> prune) {
+void Frontier::StartGlobal(const ImageSamples& samples, absl::FunctionRef<Pruning(double)> prune) {
   thread_local AlignedVector<Lanes> log_mass;
   thread_local AlignedVector<Lanes> sums;
-  const cpu::CoarsePeak peak = group_.bank->Score(image_, space_.contrast, log_mass);
+  const cpu::CoarsePeak peak = group_.bank->Score(samples, space_.contrast, log_mass);
   const Pruning pruning = prune(peak.log_likelihood);
   const int shifts = space_.shifts.size();
   const int turns = level_.rotations.turns();
@@ -85,15 +82,21 @@ void Frontier::StartGlobal(absl::FunctionRef<Pruning(double)> prune) {
   const float reference = log_total() - pruning.margin;
   sums.resize(log_mass.size() / shifts);
   cpu::SumRuns(log_mass, shifts, reference, sums);
-  const std::span<const float> shares = Flatten(sums);
+  std::vector<float> shares(space_.views.size());
+  for (size_t view = 0; view < shares.size(); ++view) {
+    for (int turn = 0; turn < turns; ++turn) {
+      shares[view] += sums[view / kLanes * turns + turn][view % kLanes];
+    }
+  }
   const float cut_off = CutOff(shares, pruning);
   const float least_log_mass = reference + std::log(kShiftCost * cut_off);
 
   std::vector<int> kept;
-  for (size_t index = 0; index < shares.size(); ++index) {
-    if (shares[index] < cut_off) continue;
-    const int row = index / kLanes;
-    const int lane = index % kLanes;
+  for (size_t index = 0; index < shares.size() * turns; ++index) {
+    const int view = index / turns;
+    const int row = view / kLanes * turns + index % turns;
+    const int lane = view % kLanes;
+    if (shares[view] < cut_off || sums[row][lane] < kShiftCost * cut_off) continue;
     kept.clear();
     for (int shift = 0; shift < shifts; ++shift) {
       float& value = log_mass[int64_t{row} * shifts + shift][lane];
@@ -101,9 +104,9 @@ void Frontier::StartGlobal(absl::FunctionRef<Pruning(double)> prune) {
       kept.push_back(shift);
       value = -HUGE_VALF;
     }
-    RotationLattice::Point point = space_.views[row / turns * kLanes + lane];
+    RotationLattice::Point point = space_.views[view];
     point.turn = row % turns;
-    AddSlice(point, kept);
+    AddOrientation(point, kept);
   }
   log_settled_.fill(log_total());
 }
@@ -113,7 +116,7 @@ void Frontier::StartLocal() {
   std::iota(shifts.begin(), shifts.end(), 0);
   const double reach = kLocalReach * Radians(*space_.settings.local_sigma_degrees);
   for (const RotationLattice::Point& point : level_.rotations.Near(*prior_rotation_, reach)) {
-    AddSlice(point, shifts);
+    AddOrientation(point, shifts);
   }
 }
 
@@ -124,9 +127,12 @@ void Frontier::SetShifts(std::vector<ShiftPoint> points) {
   for (const auto [x, y] : shift_points_) batch_.shifts.push_back({x * step, y * step});
 }
 
-void Frontier::AddSlice(const RotationLattice::Point& point, std::span<const int> shifts) {
+void Frontier::AddOrientation(const RotationLattice::Point& point, std::span<const int> shifts) {
   if (shifts.empty()) return;
-  const Rotation rotation = level_.rotations.RotationOf(point);
+  const auto [view, added] =
+      view_index_.try_emplace(int64_t{point.ring} << 32 | point.view, batch_.views.size());
+  if (added) batch_.views.push_back(level_.rotations.ViewOf(point));
+  const Rotation rotation = TurnInPlane(batch_.views[view->second], level_.rotations.Psi(point.turn));
   double weight = level_.rotations.Weight(point.ring) * level_.shift_spacing_angstrom *
                   level_.shift_spacing_angstrom;
   if (prior_rotation_) {
@@ -138,7 +144,7 @@ void Frontier::AddSlice(const RotationLattice::Point& point, std::span<const int
     weight *= space_.unit.Weight(rotation.z);
   }
   points_.push_back(point);
-  batch_.slices.push_back({.rotation = rotation,
+  batch_.orientations.push_back({.view = view->second, .turn = point.turn, .rotation = rotation,
                            .log_weight = std::log(static_cast<float>(weight) + 1e-37F),
                            .first_cell = static_cast<int>(batch_.shift_of_cell.size()),
                            .cell_count = static_cast<int>(shifts.size())});
@@ -150,21 +156,21 @@ double Frontier::Extend(int chunks) {
     batch_.norm.clear();
     batch_.correlation.clear();
   }
-  batch_.finished_slices = 0;
+  batch_.finished_orientations = 0;
   return Score(std::exchange(chunks_, chunks));
 }
 
 double Frontier::Score(int first_chunk) {
   if (empty()) return -HUGE_VAL;
-  const double new_slices = batch_.slices.size() - batch_.finished_slices;
+  double new_slices = 0; { std::vector<char> seen(batch_.views.size()); for (size_t i = batch_.finished_orientations; i < batch_.orientations.size(); ++i) new_slices += !std::exchange(seen[batch_.orientations[i].view], 1); }
   const double new_cells =
-      batch_.shift_of_cell.size() - batch_.slices[batch_.finished_slices].first_cell;
+      batch_.shift_of_cell.size() - batch_.orientations[batch_.finished_orientations].first_cell;
   g_stats[g_step][0] += new_slices;
   g_stats[g_step][1] += new_cells;
   g_stats[g_step][2] += (chunks_ - first_chunk) * 64.0 * new_slices;
   g_stats[g_step][3] += (chunks_ - first_chunk) * 64.0 * new_cells;
-  if (batch_.finished_slices) g_stats[g_step][5] += (chunks_ - first_chunk) * 64.0 * new_slices;
-  batch_.norm.resize(batch_.slices.size());
+  if (batch_.finished_orientations) g_stats[g_step][5] += (chunks_ - first_chunk) * 64.0 * new_slices;
+  batch_.norm.resize(batch_.orientations.size());
   batch_.correlation.resize(batch_.shift_of_cell.size());
   batch_.log_mass.resize(batch_.shift_of_cell.size());
   const auto t0 = std::chrono::steady_clock::now();
@@ -197,31 +203,31 @@ bool Frontier::Grow(const Lanes& depth) {
   absl::flat_hash_map<int64_t, uint64_t> present(2 * points_.size());
   std::vector<int> leaders;
   for (size_t s = 0; s < points_.size(); ++s) {
-    const PoseBatch::Slice& slice = batch_.slices[s];
+    const PoseBatch::Orientation& orientation = batch_.orientations[s];
     uint64_t& bits = present[key(points_[s])];
-    for (int cell = slice.first_cell; cell < slice.first_cell + slice.cell_count; ++cell) {
+    for (int cell = orientation.first_cell; cell < orientation.end_cell(); ++cell) {
       bits |= bit(shift_points_[batch_.shift_of_cell[cell]]);
       if (leading[cell] >= 1 && (leaders.empty() || leaders.back() != s)) leaders.push_back(s);
     }
   }
 
-  batch_.finished_slices = batch_.slices.size();
+  batch_.finished_orientations = batch_.orientations.size();
   std::vector<ShiftPoint> all_shifts = shift_points_;
   std::vector<ShiftPoint> around;
   std::vector<int> missing;
   for (const int s : leaders) {
-    const PoseBatch::Slice slice = batch_.slices[s];
+    const PoseBatch::Orientation orientation = batch_.orientations[s];
     uint64_t leading_bits = 0;
     uint64_t around_bits = 0;
     around.clear();
-    for (int cell = slice.first_cell; cell < slice.first_cell + slice.cell_count; ++cell) {
+    for (int cell = orientation.first_cell; cell < orientation.end_cell(); ++cell) {
       if (leading[cell] < 1) continue;
       const auto [x, y] = shift_points_[batch_.shift_of_cell[cell]];
       leading_bits |= bit({x, y});
       around_bits |= bit({x - 1, y}) | bit({x + 1, y}) | bit({x, y - 1}) | bit({x, y + 1});
       for (int i = 0; i < 9; ++i) around.push_back({x + i % 3 - 1, y + i / 3 - 1});
     }
-    // A slice costs far more than a shift, so one that is needed at all gets every shift nearby.
+    // A orientation costs far more than a shift, so one that is needed at all gets every shift nearby.
     const auto require = [&](const RotationLattice::Point& point, uint64_t required) {
       uint64_t& bits = present[key(point)];
       if ((required & ~bits) == 0) return;
@@ -233,14 +239,14 @@ bool Frontier::Grow(const Lanes& depth) {
         missing.push_back(found - all_shifts.begin());
         if (found == all_shifts.end()) all_shifts.push_back(shift);
       }
-      AddSlice(point, missing);
+      AddOrientation(point, missing);
     };
     const RotationLattice::Point point = points_[s];
     require(point, around_bits);
     for (const auto& neighbour : level_.rotations.Neighbours(point))
       require(neighbour, leading_bits);
   }
-  if (batch_.finished_slices == batch_.slices.size()) return false;
+  if (batch_.finished_orientations == batch_.orientations.size()) return false;
   SetShifts(std::move(all_shifts));
   Score(0);
   return true;
@@ -263,18 +269,16 @@ void Frontier::Prune(const Pruning& pruning, const Lanes& log_importance) {
   }
   std::vector<float> cell_shares(batch_.log_mass.size());
   cpu::LargestShares(batch_.log_mass, reference, cell_shares);
-  std::vector<float> shares;
-  shares.reserve(batch_.slices.size());
-  for (const PoseBatch::Slice& slice : batch_.slices) {
-    const auto first = cell_shares.begin() + slice.first_cell;
-    shares.push_back(std::accumulate(first, first + slice.cell_count, 0.0F));
+  std::vector<float> shares(batch_.views.size());
+  for (const PoseBatch::Orientation& orientation : batch_.orientations) {
+    shares[orientation.view] += std::accumulate(cell_shares.begin() + orientation.first_cell,
+                                                cell_shares.begin() + orientation.end_cell(), 0.0F);
   }
   const float cut_off = CutOff(shares, pruning);
   std::vector<char> kept(cell_shares.size());
-  for (size_t s = 0; s < shares.size(); ++s) {
-    if (shares[s] < cut_off) continue;
-    const PoseBatch::Slice& slice = batch_.slices[s];
-    for (int cell = slice.first_cell; cell < slice.first_cell + slice.cell_count; ++cell) {
+  for (const PoseBatch::Orientation& orientation : batch_.orientations) {
+    if (shares[orientation.view] < cut_off) continue;
+    for (int cell = orientation.first_cell; cell < orientation.end_cell(); ++cell) {
       kept[cell] = cell_shares[cell] >= kShiftCost * cut_off;
     }
   }
@@ -301,14 +305,14 @@ void Frontier::Keep(const std::vector<char>& kept) {
   batch_.log_mass = kept_log_mass;
   frontier_ = cpu::LogSumExp(batch_.log_mass);
 
-  int slices = 0;
+  int orientations = 0;
   int cells = 0;
   std::vector<ShiftPoint> used;
   std::vector<int> renumbered(shift_points_.size(), -1);
-  for (size_t s = 0; s < batch_.slices.size(); ++s) {
-    PoseBatch::Slice slice = batch_.slices[s];
+  for (size_t s = 0; s < batch_.orientations.size(); ++s) {
+    PoseBatch::Orientation orientation = batch_.orientations[s];
     const int first = cells;
-    for (int cell = slice.first_cell; cell < slice.first_cell + slice.cell_count; ++cell) {
+    for (int cell = orientation.first_cell; cell < orientation.end_cell(); ++cell) {
       if (!kept[cell]) continue;
       int& shift = renumbered[batch_.shift_of_cell[cell]];
       if (shift < 0) {
@@ -319,15 +323,15 @@ void Frontier::Keep(const std::vector<char>& kept) {
       batch_.correlation[cells++] = batch_.correlation[cell];
     }
     if (cells == first) continue;
-    slice.first_cell = first;
-    slice.cell_count = cells - first;
-    batch_.norm[slices] = batch_.norm[s];
-    points_[slices] = points_[s];
-    batch_.slices[slices++] = slice;
+    orientation.first_cell = first;
+    orientation.cell_count = cells - first;
+    batch_.norm[orientations] = batch_.norm[s];
+    points_[orientations] = points_[s];
+    batch_.orientations[orientations++] = orientation;
   }
-  batch_.slices.resize(slices);
-  batch_.norm.resize(slices);
-  points_.resize(slices);
+  batch_.orientations.resize(orientations);
+  batch_.norm.resize(orientations);
+  points_.resize(orientations);
   batch_.shift_of_cell.resize(cells);
   batch_.correlation.resize(cells);
   SetShifts(std::move(used));
@@ -335,9 +339,13 @@ void Frontier::Keep(const std::vector<char>& kept) {
 
 void Frontier::Split(const Level& level) {
   const Level coarse = std::exchange(level_, level);
-  const std::vector<PoseBatch::Slice> parents = std::exchange(batch_.slices, {});
+  const std::vector<PoseBatch::Orientation> parents = std::exchange(batch_.orientations, {});
   const std::vector<RotationLattice::Point> parent_points = std::exchange(points_, {});
   const std::vector<int> parent_shifts = std::exchange(batch_.shift_of_cell, {});
+
+  batch_.turns = level_.rotations.turns();
+  batch_.views.clear();
+  view_index_.clear();
 
   // The children of shift s are those from first_child[s] up to first_child[s + 1].
   const double ratio = coarse.shift_spacing_angstrom / level.shift_spacing_angstrom;
@@ -364,7 +372,7 @@ void Frontier::Split(const Level& level) {
     }
     points.clear();
     level_.rotations.AppendWithin(coarse.rotations, parent_points[s], points);
-    for (const RotationLattice::Point& point : points) AddSlice(point, shifts);
+    for (const RotationLattice::Point& point : points) AddOrientation(point, shifts);
   }
   chunks_ = 0;
   frontier_ = cpu::LogSumExp({});
@@ -372,21 +380,21 @@ void Frontier::Split(const Level& level) {
 
 Hypothesis Frontier::Describe(int cell, int lane) const {
   const auto after = std::upper_bound(
-      batch_.slices.begin(), batch_.slices.end(), cell,
-      [](int index, const PoseBatch::Slice& slice) { return index < slice.first_cell; });
-  const int slice = after - batch_.slices.begin() - 1;
+      batch_.orientations.begin(), batch_.orientations.end(), cell,
+      [](int index, const PoseBatch::Orientation& orientation) { return index < orientation.first_cell; });
+  const int orientation = after - batch_.orientations.begin() - 1;
   const cpu::LaneOffsets& offsets = group_.block->offsets;
   const Vector3 offset =
-      batch_.slices[slice].rotation * Vector3{offsets.x[lane], offsets.y[lane], offsets.z[lane]};
+      batch_.orientations[orientation].rotation * Vector3{offsets.x[lane], offsets.y[lane], offsets.z[lane]};
   const Shift& shift = batch_.shifts[batch_.shift_of_cell[cell]];
-  Pose pose = level_.rotations.PoseOf(points_[slice]);
+  Pose pose = level_.rotations.PoseOf(points_[orientation]);
   pose.origin_x_angstrom = shift.x_angstrom + offset.x;
   pose.origin_y_angstrom = shift.y_angstrom + offset.y;
   return {.model = group_.block->first_model + lane,
           .pose = pose,
           .log_mass = batch_.log_mass[cell][lane],
           .correlation = batch_.correlation[cell][lane],
-          .norm = batch_.norm[slice][lane],
+          .norm = batch_.norm[orientation][lane],
           .band_per_angstrom = space_.filter.lattice().BandOf(chunks_)};
 }
 

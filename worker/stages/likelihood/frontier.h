@@ -11,6 +11,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "worker/stages/likelihood/search_space.h"
 
 namespace thaw::likelihood {
@@ -38,16 +39,16 @@ struct Draws {
   double log_mass = -HUGE_VAL;
 };
 
-// Which slices stay on the frontier. Shares are of a model's mass.
+// Which views stay on the frontier. Shares are of a model's mass.
 struct Pruning {
   // A cell's centre may miss its peak by this many nats, so its share is raised by as much.
   double margin = 0;
-  // The least important slices settle until their shares add up to this…
+  // The least important views settle until their shares add up to this…
   double settled_share = 0;
-  // … and so does any slice with a smaller share than this…
+  // … and so does any view with a smaller share than this…
   double smallest_share = 0;
   // … and all but this many.
-  int most_slices = 0;
+  int most_views = 0;
 };
 
 class Frontier {
@@ -59,7 +60,7 @@ class Frontier {
   // One of these comes first, and lays cells on the space's first level. The global search scores
   // every pose against the group's mean, and keeps those that `prune` asks for, given the largest
   // log-likelihood.
-  void StartGlobal(absl::FunctionRef<Pruning(double)> prune);
+  void StartGlobal(const ImageSamples& samples, absl::FunctionRef<Pruning(double)> prune);
   void StartLocal();
 
   // Brings the cells up to a band. Returns their largest log-likelihood.
@@ -74,7 +75,7 @@ class Frontier {
   void Split(const Level& level);
   void SettleAll();
 
-  bool empty() const { return batch_.slices.empty(); }
+  bool empty() const { return batch_.orientations.empty(); }
   const ModelGroup& group() const { return group_; }
   // Per lane, over all cells.
   Lanes LogTotal() const;
@@ -82,7 +83,7 @@ class Frontier {
   const Hypothesis& Best(int lane) const { return best_[lane]; }
 
  private:
-  void AddSlice(const RotationLattice::Point& point, std::span<const int> shifts);
+  void AddOrientation(const RotationLattice::Point& point, std::span<const int> shifts);
   double Score(int first_chunk);
   void SetShifts(std::vector<ShiftPoint> points);
   Hypothesis Describe(int cell, int lane) const;
@@ -100,7 +101,8 @@ class Frontier {
   Level level_;
   int chunks_ = 0;
   PoseBatch batch_;
-  std::vector<RotationLattice::Point> points_;  // Per slice.
+  std::vector<RotationLattice::Point> points_;  // Per orientation.
+  absl::flat_hash_map<int64_t, int> view_index_;
   std::vector<ShiftPoint> shift_points_;        // Per shift.
   cpu::LogSum frontier_ = cpu::LogSumExp({});
   Lanes log_settled_ = Lanes::Filled(-HUGE_VALF);

@@ -143,7 +143,7 @@ absl::StatusOr<std::vector<ModelBlock>> BuildBlocks(const Settings& settings, co
         ParallelFor(block.model_count, transform, ModelThreads(settings, workspace)));
 
     const double diameter = 2 * survey.radius_angstrom;
-    const FrequencyLattice lattice(diameter, std::min(band_per_angstrom, 16 / diameter));
+    const auto lattice = FrequencyLattice::Square(diameter, std::min(band_per_angstrom, 16 / diameter));
     const Lanes asymmetry = Asymmetry(block.projector, lattice, group);
     for (int lane = 0; lane < block.model_count; ++lane) {
       if (asymmetry[lane] <= kLargestAsymmetry) continue;

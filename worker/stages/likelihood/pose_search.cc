@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "worker/compute/cpu/slices.h"
 #include "worker/compute/tune.h"
 
 namespace thaw::likelihood {
@@ -30,15 +31,16 @@ class Search {
          const std::optional<Rotation>& prior_rotation, Draws* draws)
       : space_(space),
         lattice_(space.filter.lattice()),
+        samples_(cpu::SampleImage(image, lattice_.frequencies)),
         level_{space.rotations, space.shift_spacing_angstrom},
         chunks_(space.chunks) {
     Moments sums{1e-300, 1e-300, 1e-300, 1e-300};
-    for (size_t i = 0; i < image.weight.size(); ++i) {
-      const double power = std::max(0.0F, image.weight[i]) * double{space.power[i]};
+    for (size_t i = 0; i < samples_.weight.size(); ++i) {
+      const double power = std::max(0.0F, samples_.weight[i]) * double{space.power[i]};
       const double k2 =
           std::norm(std::complex(lattice_.frequencies.x[i], lattice_.frequencies.y[i]));
       sums = {sums.power + power, sums.frequency2 + power * k2, sums.frequency4 + power * k2 * k2,
-              sums.turn_power + std::max(0.0F, image.weight[i]) * double{space.turn_power[i]}};
+              sums.turn_power + std::max(0.0F, samples_.weight[i]) * double{space.turn_power[i]}};
       if (i % kChunk == kChunk - 1) moments_.push_back(sums);
     }
     frontiers_.reserve(space.groups.size());
@@ -49,12 +51,12 @@ class Search {
   }
 
   PoseIntegral Run() {
-    g_step = 0;
+    g_step = -1;
     for (Frontier& frontier : frontiers_) {
       if (space_.settings.local_sigma_degrees) {
         frontier.StartLocal();
       } else {
-        frontier.StartGlobal([&](double log_likelihood) {
+        frontier.StartGlobal(samples_, [&](double log_likelihood) {
           NoteLikelihood(log_likelihood);
           Pruning pruning = PruningFor(chunks_);
           pruning.margin += TUNE(T0, 0.005) * SignalAt(chunks_);
@@ -100,7 +102,7 @@ class Search {
             .settled_share = TUNE(EPS, 0.02) / effort,
             .smallest_share = TUNE(TAU, 1e-3) / effort * std::pow(work, TUNE(COSTPOW, 0.5)) *
                               std::exp(-std::min(TUNE(GAMMA, 0.1) * excess, 8.0)),
-            .most_slices = static_cast<int>(std::max(TUNE(BUDGET, 4e4) / work, 100.0) * effort)};
+            .most_views = static_cast<int>(std::max(TUNE(BUDGET, 4e4) / work, 100.0) * effort)};
   }
 
   // A model far behind the best is needed only to a small part of its distance. Per frontier.
@@ -134,7 +136,7 @@ class Search {
     std::vector<Lanes> depths = LogImportance(0);
     for (size_t index = 0; index < frontiers_.size(); ++index) {
       for (float& value : depths[index])
-        value = std::max<float>(depth + value, TUNE(FARDEPTH, 0.5));
+        value = std::max<float>(depth + value, TUNE(FARDEPTH, 0.01));
       for (int round = 0; round < 12 && frontiers_[index].Grow(depths[index]); ++round) {
       }
     }
@@ -142,11 +144,10 @@ class Search {
 
   void Extend(int chunks) {
     chunks_ = chunks;
+    g_step = std::min(g_step + 1, 31);
     double best = -HUGE_VAL;
     for (Frontier& frontier : frontiers_) best = std::max(best, frontier.Extend(chunks));
     NoteLikelihood(best);
-    if (g_step > 0) Grow(fine_ ? TUNE(DEPTH, 2.5) : TUNE(MIDDEPTH, 1));
-    g_step = std::min(g_step + 1, 31);
   }
 
   // Returns false when there is nothing left to do.
@@ -176,8 +177,8 @@ class Search {
       const int steps = std::ceil(std::log(growth) / std::log(TUNE(GROW, 3)));
       const int next = steps > 1 ? std::lround(chunks_ * std::pow(growth, 1.0 / steps)) : useful;
       Prune(next - chunks_);
-      fine_ = fine_enough;
       Extend(next);
+      if (next == all && TUNE(ENDGROW, 1)) Grow(0);
       return true;
     }
     if (fine_enough) return false;
@@ -189,12 +190,12 @@ class Search {
     };
     const double turn_ratio = ratio(turn_excess, steps);
     const int next = std::clamp<int>(std::min(useful, chunks_) * TUNE(FIRST, 1.5), 1, all);
-    Prune(std::pow(turn_ratio, 3) * next);
+    Prune(turn_ratio * turn_ratio * next);
     level_ = {RotationLattice(spacing / turn_ratio),
               level_.shift_spacing_angstrom / ratio(shift_excess, steps - TUNE(AHEAD, 0))};
     for (Frontier& frontier : frontiers_) frontier.Split(level_);
-    fine_ = steps <= 1;
     Extend(next);
+    Grow(steps <= 1 ? TUNE(DEPTH, 2) : TUNE(MIDDEPTH, 0.5));
     return true;
   }
 
@@ -222,9 +223,9 @@ class Search {
 
   const SearchSpace& space_;
   const FrequencyLattice& lattice_;
+  ImageSamples samples_;
   std::vector<Moments> moments_;
   std::vector<Frontier> frontiers_;
-  bool fine_ = false;
   bool wants_draws_ = false;
   Level level_;
   int chunks_;

@@ -57,17 +57,14 @@ class CpuScorer : public Scorer {
 
   std::vector<float> Render(const Particle& particle, const ParticleScore& score) const override {
     HalfSpectrum spectrum(settings_.box_pixels);
-    const FrequencyLattice lattice(settings_.box_pixels * settings_.pixel_angstrom, Band());
+    const auto lattice = FrequencyLattice::Square(settings_.box_pixels * settings_.pixel_angstrom, Band());
     const auto paint = [&](const ModelBlock& block, int lane) {
       const std::vector<std::complex<float>> values =
           Project(block, lane, lattice, score.pose,
                   WithDefocusChange(particle.ctf, score.defocus_change_angstrom));
       for (size_t i = 1; i < values.size(); ++i) {
         const auto [x, y] = lattice.points[i];
-        const std::complex<float> value =
-            values[i] * static_cast<float>(calibration_.contrast_sign);
-        if (x >= 0) spectrum(x, y) = value;
-        if (x <= 0) spectrum(-x, -y) = std::conj(value);
+        SetValue(spectrum, x, y, values[i] * static_cast<float>(calibration_.contrast_sign));
       }
     };
     if (resident_) {

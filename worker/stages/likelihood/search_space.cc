@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "proto/status_macros.h"
+#include "worker/compute/cpu/slices.h"
 #include "worker/compute/parallel.h"
 #include "worker/compute/tune.h"
 
@@ -81,7 +82,7 @@ double BandWithOrientation(const Survey& survey, const FrequencyLattice& lattice
   for (double sum = 0; point + 1 < weight.size() && sum < 0.4 * total; ++point) {
     sum += weight[point] * spectra.anisotropic_power[point];
   }
-  const double band = std::hypot(lattice.frequencies.x[point], lattice.frequencies.y[point]);
+  const double band = lattice.Magnitude(point);
   return std::clamp(band, CoarseBand(survey), 2 * CoarseBand(survey));
 }
 
@@ -205,14 +206,14 @@ absl::StatusOr<SearchSpace> SearchSpace::Create(const Settings& settings,
   const ShiftPrior widened = WidenedPrior(prior, blocks);
   const double reach = std::min(widened.ReachAngstrom(kShiftTail), kFarthestShift * box_angstrom);
   const double window =
-      std::min(box_angstrom, TUNE(WINDOW, 1) * 2 * (survey.radius_angstrom + reach));
+      TUNE(WINDOW, 1) * 2 * (survey.radius_angstrom + reach);
   SearchSpace space{
       .settings = settings,
       .contrast = calibration.contrast,
       .shift_prior = prior,
       .lever_angstrom = survey.lever_angstrom,
       .filter = {settings.box_pixels, settings.pixel_angstrom, calibration.noise_spectrum,
-                 FrequencyLattice(window, 1 / calibration.band_limit_angstrom)},
+                 window, 1 / calibration.band_limit_angstrom},
       .rotations = RotationLattice(kPi),
       .unit = AsymmetricUnit({Rotation()}, kPi),
       .model_count = blocks.back().first_model + blocks.back().model_count};
@@ -225,7 +226,7 @@ absl::StatusOr<SearchSpace> SearchSpace::Create(const Settings& settings,
   space.turn_power = spectra.turn_power;
   const Ctf typical_ctf{.defocus_u_angstrom = 15000, .defocus_v_angstrom = 15000};
   const AlignedVector<float> weight =
-      space.filter.Apply(HalfSpectrum(settings.box_pixels), typical_ctf).weight;
+      cpu::SampleImage(space.filter.Apply(HalfSpectrum(settings.box_pixels), typical_ctf), lattice.frequencies).weight;
 
   double band = std::min(BandWithOrientation(survey, lattice, spectra, weight),
                          1 / calibration.band_limit_angstrom);

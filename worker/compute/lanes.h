@@ -79,6 +79,8 @@ struct Shift {
   float y_angstrom = 0;
 };
 
+class SliceCache;
+
 // Poses and their running sums. A cell is a view, a turn in the image plane and a shift. Only a
 // view needs a slice of the models, which costs as much as fifty cells: turns and shifts are
 // applied to the image.
@@ -96,6 +98,8 @@ struct PoseBatch {
 
   int turns = 0;
   std::vector<Rotation> views;
+  SliceCache* cache = nullptr;  // Optional.
+  std::vector<int> cache_keys;  // Per view.
   std::vector<Shift> shifts;
   std::vector<Orientation> orientations;
   int finished_orientations = 0;     // The kernels pass over this many.

@@ -17,7 +17,7 @@ int FirstCentreFrom(int64_t cell, int64_t coarse, int64_t fine) {
 RotationLattice::RotationLattice(double spacing_radians)
     : rings_(std::max<int>(2, std::lround(kPi / spacing_radians))), turns_((rings_ + 1) / 2 * 4) {
   for (int ring = 0; ring < rings_; ++ring) {
-    views_.push_back(std::lround(2 * rings_ * std::sin(Tilt(ring))));
+    first_view_.push_back(first_view_.back() + std::lround(2 * rings_ * std::sin(Tilt(ring))));
   }
 }
 

@@ -24,7 +24,10 @@ class RotationLattice {
   double spacing_radians() const { return kPi / rings_; }
   int rings() const { return rings_; }
   int turns() const { return turns_; }  // A multiple of four.
-  int ViewsOn(int ring) const { return views_[ring]; }
+  int ViewsOn(int ring) const { return first_view_[ring + 1] - first_view_[ring]; }
+  int views() const { return first_view_.back(); }
+  // From 0 up to views().
+  int ViewIndex(const Point& point) const { return first_view_[point.ring] + point.view; }
 
   // The share of all rotations that a point stands for.
   double Weight(int ring) const;
@@ -53,7 +56,7 @@ class RotationLattice {
 
   int rings_;
   int turns_;
-  std::vector<int> views_;
+  std::vector<int> first_view_ = {0};  // Per ring, and one past the last.
 };
 
 // 2 − 2 cos of the angle between two rotations: its square, when small.

@@ -7,7 +7,7 @@
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
 #include "worker/compute/cpu/trilinear-inl.h"
-#include "worker/compute/tune.h"
+#include "worker/compute/slice_cache.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace thaw::cpu::HWY_NAMESPACE {
@@ -118,30 +118,59 @@ HWY_INLINE void ShiftAndRound(const TurnedChunk& turned, const Shift& shift, flo
   }
 }
 
-// Fetches the voxels of the next slice a few at a time, while the present one is correlated.
-class Prefetcher {
+// One chunk of one view: from the cache if it is there, or else cut from the grid. It is planned
+// one view ahead, so that its memory can be fetched while the view before it is correlated.
+class PlannedSlice {
  public:
-  Prefetcher(const FourierGrid& grid, const Stencils* stencils, int steps)
-      : grid_(grid), stencils_(stencils), per_step_((kChunk + steps - 1) / steps) {}
+  HWY_INLINE void Plan(const FourierGrid& grid, const Frequencies& frequencies, int chunk,
+                       const PoseBatch& batch, int view) {
+    grid_ = &grid;
+    cache_ = batch.cache;
+    key_ = batch.cache_keys[view];
+    chunk_ = chunk;
+    fetched_ = 0;
+    cached_ = cache_ != nullptr ? cache_->Find(key_, chunk) : nullptr;
+    if (cached_ != nullptr) return;
+    Locate(grid, &frequencies.x[chunk * kChunk], &frequencies.y[chunk * kChunk], batch.views[view],
+           stencils_);
+  }
 
-  HWY_INLINE void Step() {
-    if (stencils_ == nullptr) return;
-    const int64_t row = grid_.radius + 1;
-    const int64_t plane = row * (2 * grid_.radius + 1);
-    for (const int end = std::min(next_ + per_step_, kChunk); next_ < end; ++next_) {
-      const Voxel* corner = &grid_.voxels[stencils_->corner[next_]];
-      THAW_UNROLL
-      for (int i = 0; i < 8; ++i) {
-        __builtin_prefetch(corner + i % 2 + i / 2 % 2 * row + i / 4 * plane, 0, 2);
+  // Starts to fetch the next few frequencies.
+  HWY_INLINE void Prefetch(int count) {
+    const int64_t row = grid_->radius + 1;
+    const int64_t plane = row * (2 * grid_->radius + 1);
+    const int end = std::min(fetched_ + count, kChunk);
+    if (cached_ != nullptr) {
+      for (int i = fetched_; i < end; ++i) __builtin_prefetch(&(*cached_)[i]);
+    } else {
+      for (int i = fetched_; i < end; ++i) {
+        const Voxel* corner = &grid_->voxels[stencils_.corner[i]];
+        THAW_UNROLL
+        for (int j = 0; j < 8; ++j) {
+          __builtin_prefetch(corner + j % 2 + j / 2 % 2 * row + j / 4 * plane, 0, 2);
+        }
       }
     }
+    fetched_ = end;
+  }
+
+  HWY_INLINE const Voxel* Get(SliceCache::Tile& scratch) const {
+    if (cached_ != nullptr) return cached_->data();
+    Interpolate(*grid_, stencils_, [&](int i, int lane, ShortVector value) HWY_ATTR {
+      hn::StoreU(value, Shorts(), scratch[i].data() + 2 * lane);
+    });
+    if (cache_ != nullptr) cache_->Offer(key_, chunk_, scratch);
+    return scratch.data();
   }
 
  private:
-  const FourierGrid& grid_;
-  const Stencils* stencils_;
-  int per_step_;
-  int next_ = 0;
+  const FourierGrid* grid_ = nullptr;
+  SliceCache* cache_ = nullptr;
+  int key_ = 0;
+  int chunk_ = 0;
+  int fetched_ = kChunk;
+  const SliceCache::Tile* cached_ = nullptr;
+  Stencils stencils_;
 };
 
 struct Rounded {
@@ -174,16 +203,27 @@ HWY_INLINE void CorrelateCells(const Voxel* slice, const Lanes& grid_unit, const
 }
 
 // Takes the cells as many at a time as the registers hold.
-template <int Count = 8>
+template <int Count = 8, class Between>
 HWY_INLINE void CorrelateAll(const Voxel* slice, const Lanes& grid_unit, const Rounded& rounded,
-                             std::span<const Schedule::Cell> cells, Prefetcher& prefetcher,
-                             Lanes* correlation) {
+                             std::span<const Schedule::Cell> cells, Lanes* correlation,
+                             const Between& between) {
   for (; cells.size() >= Count; cells = cells.subspan(Count)) {
-    prefetcher.Step();
+    between();
     CorrelateCells<Count>(slice, grid_unit, rounded, cells.data(), correlation);
   }
   if constexpr (Count > 1) {
-    CorrelateAll<Count / 2>(slice, grid_unit, rounded, cells, prefetcher, correlation);
+    CorrelateAll<Count / 2>(slice, grid_unit, rounded, cells, correlation, between);
+  }
+}
+
+HWY_INLINE void Square(const Voxel* slice, Lanes* power) {
+  for (int i = 0; i < kChunk; ++i) {
+    THAW_UNROLL
+    for (int lane = 0; lane < kLanes; lane += kWidth) {
+      PairSums square;
+      square.Add(LoadPairs(slice[i], lane), LoadPairs(slice[i], lane));
+      hn::StoreU(square.Total(), Floats(), &power[i][lane]);
+    }
   }
 }
 
@@ -224,31 +264,28 @@ void AddCorrelations(const FourierGrid& grid, const Frequencies& frequencies,
     }
   }
 
-  Stencils stencils[2];
-  Voxel slice[kChunk];
+  PlannedSlice planned[2];
+  SliceCache::Tile scratch;
   alignas(64) Lanes power[kChunk];
-  const auto locate = [&](size_t v) HWY_ATTR -> const Stencils* {
-    if (v >= schedule.views.size()) return nullptr;
-    Locate(grid, &frequencies.x[chunk * kChunk], &frequencies.y[chunk * kChunk],
-           batch.views[schedule.views[v].view], stencils[v % 2]);
-    return &stencils[v % 2];
-  };
-  locate(0);
+  planned[0].Plan(grid, frequencies, chunk, batch, schedule.views.front().view);
   for (size_t v = 0; v < schedule.views.size(); ++v) {
     const Schedule::View& view = schedule.views[v];
-    const Stencils* next = locate(v + 1);
-    Interpolate(grid, stencils[v % 2], [&](int i, int lane, ShortVector value) HWY_ATTR {
-      hn::StoreU(value, Shorts(), slice[i].data() + 2 * lane);
-      PairSums square;
-      square.Add(value, value);
-      hn::StoreU(square.Total(), Floats(), &power[i][lane]);
-    });
-    Prefetcher prefetcher(grid, TUNE(PREFETCH, 1) && chunk >= TUNE(PREFROM, 0) ? next : nullptr, view.norms.size() + view.cells.size() / 8);
+    PlannedSlice& next = planned[(v + 1) % 2];
+    const bool last = v + 1 == schedule.views.size();
+    if (!last) next.Plan(grid, frequencies, chunk, batch, schedule.views[v + 1].view);
+    const int steps = 1 + view.norms.size() / 2 + view.cells.size() / 8;
+    const auto prefetch = [&]() HWY_ATTR {
+      if (!last) next.Prefetch(kChunk / steps + 1);
+    };
+
+    const Voxel* slice = planned[v % 2].Get(scratch);
+    prefetch();
+    Square(slice, power);
     for (const Schedule::Norm& norm : view.norms) {
-      prefetcher.Step();
+      prefetch();
       AddNorm(power, turned[norm.turn].weight.data(), grid.unit, batch.norm[norm.orientation]);
     }
-    CorrelateAll(slice, grid.unit, rounded, view.cells, prefetcher, batch.correlation.data());
+    CorrelateAll(slice, grid.unit, rounded, view.cells, batch.correlation.data(), prefetch);
   }
 }
 

@@ -10,7 +10,7 @@
 
 namespace thaw::cpu {
 
-// Adds one chunk of frequencies to the batch's norms and correlations. A chunk is a thin ring, so
+// Adds one chunk of frequencies to the sums of a schedule, which may not be empty. A chunk is a thin ring, so
 // neighbouring views cut the same voxels while they are still in the cache.
 void AddCorrelations(const FourierGrid& grid, const Frequencies& frequencies,
                      const FilteredImage& image, const Schedule& schedule, int chunk,

@@ -32,6 +32,8 @@ constexpr int kMostModels = kLanes;
 constexpr int kDrawsPerParticle = 24;
 // Fitting priors needs less precision than comparing models does.
 #define kEffort TUNE(CALEFFORT, 0.3)
+// So few particles use only the coarsest slices more than once.
+constexpr double kCacheBytes = 6e7;
 // Below this share of the strongest shell's noise, an image has been filtered to nothing.
 constexpr double kFaintestNoise = 1e-5;
 
@@ -105,7 +107,7 @@ class Calibrator {
       learned_.band_limit_angstrom =
           1 / std::min(highest_band_, round.band_over_coarse * CoarseBand(survey_));
       THAW_ASSIGN_OR_RETURN(const SearchSpace space,
-                            SearchSpace::Create(settings_, learned_, survey_, blocks_));
+                            SearchSpace::Create(settings_, learned_, survey_, blocks_, kCacheBytes));
       THAW_ASSIGN_OR_RETURN(std::vector<Finding> findings, Examine(space, round, count_search));
       if (&round == &kRounds.front()) {
         FlipContrast();

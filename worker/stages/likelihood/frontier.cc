@@ -14,8 +14,6 @@ extern thread_local double g_stats[32][8];
 extern thread_local int g_step;
 namespace {
 
-// A shift costs this much beside its orientation, so it is worth keeping at that much smaller a share.
-#define kShiftCost TUNE(SHIFTCOST, 0.03)
 // A cell with a smaller share of a model's mass does not lead to its neighbours.
 #define kLeadingShare TUNE(LEAD, 0.01)
 // A local search covers this many deviations of its prior.
@@ -64,8 +62,19 @@ Frontier::Frontier(const SearchSpace& space, const ModelGroup& group, const Filt
       prior_rotation_(prior_rotation),
       draws_(draws),
       level_{space.rotations, space.shift_spacing_angstrom} {
-  batch_.turns = level_.rotations.turns();
+  Enter(level_);
   SetShifts(space.shifts);
+}
+
+void Frontier::Enter(const Level& level) {
+  level_ = level;
+  batch_.turns = level.rotations.turns();
+  batch_.cache = level.depth < space_.ladder.size()
+                     ? space_.ladder[level.depth].caches[group_.block_index].get()
+                     : nullptr;
+  batch_.views.clear();
+  batch_.cache_keys.clear();
+  view_index_.clear();
 }
 
 void Frontier::StartGlobal(const ImageSamples& samples, absl::FunctionRef<Pruning(double)> prune) {
@@ -89,14 +98,14 @@ void Frontier::StartGlobal(const ImageSamples& samples, absl::FunctionRef<Prunin
     }
   }
   const float cut_off = CutOff(shares, pruning);
-  const float least_log_mass = reference + std::log(kShiftCost * cut_off);
+  const float least_log_mass = reference + std::log(pruning.cell_cost * cut_off);
 
   std::vector<int> kept;
   for (size_t index = 0; index < shares.size() * turns; ++index) {
     const int view = index / turns;
     const int row = view / kLanes * turns + index % turns;
     const int lane = view % kLanes;
-    if (shares[view] < cut_off || sums[row][lane] < kShiftCost * cut_off) continue;
+    if (shares[view] < cut_off || sums[row][lane] < pruning.cell_cost * cut_off) continue;
     kept.clear();
     for (int shift = 0; shift < shifts; ++shift) {
       float& value = log_mass[int64_t{row} * shifts + shift][lane];
@@ -130,8 +139,11 @@ void Frontier::SetShifts(std::vector<ShiftPoint> points) {
 void Frontier::AddOrientation(const RotationLattice::Point& point, std::span<const int> shifts) {
   if (shifts.empty()) return;
   const auto [view, added] =
-      view_index_.try_emplace(int64_t{point.ring} << 32 | point.view, batch_.views.size());
-  if (added) batch_.views.push_back(level_.rotations.ViewOf(point));
+      view_index_.try_emplace(level_.rotations.ViewIndex(point), batch_.views.size());
+  if (added) {
+    batch_.views.push_back(level_.rotations.ViewOf(point));
+    batch_.cache_keys.push_back(view->first);
+  }
   const Rotation rotation = TurnInPlane(batch_.views[view->second], level_.rotations.Psi(point.turn));
   double weight = level_.rotations.Weight(point.ring) * level_.shift_spacing_angstrom *
                   level_.shift_spacing_angstrom;
@@ -279,7 +291,7 @@ void Frontier::Prune(const Pruning& pruning, const Lanes& log_importance) {
   for (const PoseBatch::Orientation& orientation : batch_.orientations) {
     if (shares[orientation.view] < cut_off) continue;
     for (int cell = orientation.first_cell; cell < orientation.end_cell(); ++cell) {
-      kept[cell] = cell_shares[cell] >= kShiftCost * cut_off;
+      kept[cell] = cell_shares[cell] >= pruning.cell_cost * cut_off;
     }
   }
   Keep(kept);
@@ -338,14 +350,11 @@ void Frontier::Keep(const std::vector<char>& kept) {
 }
 
 void Frontier::Split(const Level& level) {
-  const Level coarse = std::exchange(level_, level);
+  const Level coarse = level_;
+  Enter(level);
   const std::vector<PoseBatch::Orientation> parents = std::exchange(batch_.orientations, {});
   const std::vector<RotationLattice::Point> parent_points = std::exchange(points_, {});
   const std::vector<int> parent_shifts = std::exchange(batch_.shift_of_cell, {});
-
-  batch_.turns = level_.rotations.turns();
-  batch_.views.clear();
-  view_index_.clear();
 
   // The children of shift s are those from first_child[s] up to first_child[s + 1].
   const double ratio = coarse.shift_spacing_angstrom / level.shift_spacing_angstrom;

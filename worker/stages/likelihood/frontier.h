@@ -20,6 +20,7 @@ namespace thaw::likelihood {
 struct Level {
   RotationLattice rotations;
   double shift_spacing_angstrom = 0;
+  size_t depth = 0;  // In the space's ladder, or beyond it.
 };
 
 // A cell, for one model.
@@ -49,6 +50,8 @@ struct Pruning {
   double smallest_share = 0;
   // … and all but this many.
   int most_views = 0;
+  // A cell costs this much beside its view, so it is worth keeping at that much smaller a share.
+  double cell_cost = 0;
 };
 
 class Frontier {
@@ -84,6 +87,7 @@ class Frontier {
 
  private:
   void AddOrientation(const RotationLattice::Point& point, std::span<const int> shifts);
+  void Enter(const Level& level);
   double Score(int first_chunk);
   void SetShifts(std::vector<ShiftPoint> points);
   Hypothesis Describe(int cell, int lane) const;
@@ -102,7 +106,7 @@ class Frontier {
   int chunks_ = 0;
   PoseBatch batch_;
   std::vector<RotationLattice::Point> points_;  // Per orientation.
-  absl::flat_hash_map<int64_t, int> view_index_;
+  absl::flat_hash_map<int, int> view_index_;
   std::vector<ShiftPoint> shift_points_;        // Per shift.
   cpu::LogSum frontier_ = cpu::LogSumExp({});
   Lanes log_settled_ = Lanes::Filled(-HUGE_VALF);

@@ -100,9 +100,10 @@ class Search {
     const double excess = std::max(0.0, SignalAt(lattice_.chunks()) - TUNE(Z0, 30));
     return {.margin = TUNE(MARGIN, 1) * std::max(0.0, mean_miss - TUNE(MISS0, 1)),
             .settled_share = TUNE(EPS, 0.02) / effort,
-            .smallest_share = TUNE(TAU, 1e-3) / effort * std::pow(work, TUNE(COSTPOW, 0.5)) *
+            .smallest_share = TUNE(TAU, 1e-3) / effort * std::pow(work + TUNE(OVERHEAD, 4), TUNE(COSTPOW, 0.5)) *
                               std::exp(-std::min(TUNE(GAMMA, 0.1) * excess, 8.0)),
-            .most_views = static_cast<int>(std::max(TUNE(BUDGET, 4e4) / work, 100.0) * effort)};
+            .most_views = static_cast<int>(std::max(TUNE(BUDGET, 4e4) / work, 100.0) * effort),
+ .cell_cost = TUNE(SHIFTCOST, 0.05) * (1 + TUNE(OVERHEAD, 4) / work)};
   }
 
   // A model far behind the best is needed only to a small part of its distance. Per frontier.
@@ -156,23 +157,24 @@ class Search {
       return false;
     }
     const int all = lattice_.chunks();
-    const double full_band = lattice_.BandOf(all);
-    const double band_spacing = TUNE(BANDSTEP, 1.3) * space_.SpacingForBand(full_band);
     const double tighter = std::pow(space_.settings.effort, -0.125);
     const double spacing = level_.rotations.spacing_radians();
-    const double turn_excess =
-        spacing / tighter / std::min(band_spacing, kDeviationsPerStep * AngleDeviation(all));
-    const double shift_excess = level_.shift_spacing_angstrom / tighter /
-                                std::min(space_.ShiftSpacingFor(band_spacing),
-                                         kShiftDeviationsPerStep * ShiftDeviation(all));
-    const bool fine_enough = std::max(turn_excess, shift_excess) < kSlack;
+    const double finest = space_.ladder.back().rotations.spacing_radians();
+    const double turn_target = std::min(finest, tighter * kDeviationsPerStep * AngleDeviation(all));
+    const double shift_target = std::min(TUNE(SHIFTBAND, 1) * space_.ShiftSpacingFor(finest),
+                                         tighter * kShiftDeviationsPerStep * ShiftDeviation(all));
+    const int rungs_left = std::max<int>(0, space_.ladder.size() - 1 - level_.depth);
+    const double beyond = std::min(spacing, finest) / turn_target;
+    const int splits_beyond = beyond < kSlack ? 0 : std::ceil(std::log(beyond) / std::log(kLargestSplit));
+    int splits = rungs_left + splits_beyond;
+    const double shift_excess = std::max(1.0, level_.shift_spacing_angstrom / shift_target);
+    if (splits == 0 && shift_excess > kSlack) splits = 1;
 
     const int useful =
-        fine_enough
-            ? all
-            : lattice_.ChunksFor(std::min(TUNE(LEVELBAND, 1.2) * space_.BandForSpacing(spacing),
-                                          full_band * std::pow(turn_excess, -TUNE(LAG, 0.5))));
-    if (chunks_ < useful && (fine_enough || useful > 1.3 * chunks_)) {
+        splits == 0 ? all
+                    : std::min(space_.ChunksFor(level_.rotations),
+                               std::max<int>(chunks_, all * std::pow(spacing / turn_target, -TUNE(LAG, 1.5))));
+    if (useful > (splits == 0 ? 1 : TUNE(WORTH, 2)) * chunks_) {
       const double growth = static_cast<double>(useful) / chunks_;
       const int steps = std::ceil(std::log(growth) / std::log(TUNE(GROW, 3)));
       const int next = steps > 1 ? std::lround(chunks_ * std::pow(growth, 1.0 / steps)) : useful;
@@ -181,21 +183,18 @@ class Search {
       if (next == all && TUNE(ENDGROW, 1)) Grow(0);
       return true;
     }
-    if (fine_enough) return false;
+    if (splits == 0) return false;
 
-    const int steps = std::ceil(
-        std::log(std::max(turn_excess, shift_excess)) / std::log(kLargestSplit) - TUNE(ROUND, 0.1));
-    const auto ratio = [&](double excess, double steps) {
-      return std::pow(std::max(excess, 1.0), 1.0 / std::max(steps, 1.0));
-    };
-    const double turn_ratio = ratio(turn_excess, steps);
-    const int next = std::clamp<int>(std::min(useful, chunks_) * TUNE(FIRST, 1.5), 1, all);
-    Prune(turn_ratio * turn_ratio * next);
-    level_ = {RotationLattice(spacing / turn_ratio),
-              level_.shift_spacing_angstrom / ratio(shift_excess, steps - TUNE(AHEAD, 0))};
+    Level next{rungs_left > 0 ? space_.ladder[level_.depth + 1].rotations
+                              : RotationLattice(spacing / std::pow(std::max(beyond, 1.0), 1.0 / splits)),
+               level_.shift_spacing_angstrom / std::pow(shift_excess, 1.0 / splits),
+               level_.depth + 1};
+    const int chunks = std::min<int>(std::ceil(chunks_ * TUNE(FIRST, 2)), space_.ChunksFor(next.rotations));
+    Prune(chunks * std::pow(spacing / next.rotations.spacing_radians(), 2));
+    level_ = std::move(next);
     for (Frontier& frontier : frontiers_) frontier.Split(level_);
-    Extend(next);
-    Grow(steps <= 1 ? TUNE(DEPTH, 2) : TUNE(MIDDEPTH, 0.5));
+    Extend(chunks);
+    Grow(splits == 1 ? TUNE(DEPTH, 2) : TUNE(MIDDEPTH, 0.5));
     return true;
   }
 

@@ -6,6 +6,7 @@
 
 #include "proto/status_macros.h"
 #include "worker/compute/parallel.h"
+#include "worker/compute/tune.h"
 #include "worker/imaging/spectrum.h"
 #include "worker/stages/likelihood/particle_search.h"
 
@@ -86,8 +87,9 @@ class CpuScorer : public Scorer {
   absl::StatusOr<std::shared_ptr<const Tile>> BuildTile(std::span<const int> listed) const {
     auto tile = std::make_shared<Tile>();
     THAW_ASSIGN_OR_RETURN(tile->blocks, BuildBlocks(settings_, models_, survey_, listed, Band()));
+    const double grid_bytes = tile->blocks.size() * Projector::Bytes(survey_.radius_angstrom, Band());
     THAW_ASSIGN_OR_RETURN(tile->space,
-                          SearchSpace::Create(settings_, calibration_, survey_, tile->blocks));
+                          SearchSpace::Create(settings_, calibration_, survey_, tile->blocks, std::min(TUNE(CACHE, 1.7e9), settings_.template_bytes - grid_bytes)));
     return tile;
   }
 

@@ -86,7 +86,7 @@ double BandWithOrientation(const Survey& survey, const FrequencyLattice& lattice
   return std::clamp(band, CoarseBand(survey), 2 * CoarseBand(survey));
 }
 
-void AddGroups(const ModelBlock& block, std::span<const float> weight, SearchSpace& space) {
+void AddGroups(const ModelBlock& block, int block_index, std::span<const float> weight, SearchSpace& space) {
   std::vector<SliceValues> slices;
   for (const Rotation& rotation : SampleRotations()) {
     slices.push_back(
@@ -105,7 +105,7 @@ void AddGroups(const ModelBlock& block, std::span<const float> weight, SearchSpa
     if (lane == 0 || product(first, lane) < kGroupCorrelation * std::sqrt(product(first, first) *
                                                                           product(lane, lane))) {
       first = lane;
-      space.groups.push_back({.block = &block, .first_lane = first});
+      space.groups.push_back({.block = &block, .first_lane = first, .block_index = block_index});
     }
     space.groups.back().end_lane = lane + 1;
   }
@@ -154,6 +154,27 @@ void LayFirstLevel(double band_per_angstrom, const std::vector<Rotation>& group,
   }
 }
 
+// Coarse levels have first call on the memory, and low frequencies within a level.
+void LayLadder(int blocks, double cache_bytes, SearchSpace& space) {
+  const FrequencyLattice& lattice = space.filter.lattice();
+  const double first = space.rotations.spacing_radians();
+  const double last = TUNE(BANDSTEP, 1.4) * space.SpacingForBand(lattice.BandOf(lattice.chunks())) *
+                      std::pow(space.settings.effort, -0.125);
+  const int splits = std::max(0.0, std::ceil(std::log2(first / last) - 0.3));
+  for (int split = 0; split <= splits; ++split) {
+    SharedLevel level{
+        RotationLattice(first * std::pow(last / first, split / std::max<double>(splits, 1)))};
+    const double chunk_bytes = 1.0 * blocks * level.rotations.views() * sizeof(SliceCache::Tile);
+    const int needed = split == splits ? lattice.chunks() : space.ChunksFor(level.rotations);
+    const int chunks = std::min<double>(needed, cache_bytes / chunk_bytes);
+    cache_bytes -= chunks * chunk_bytes;
+    for (int block = 0; block < blocks; ++block) {
+      level.caches.push_back(std::make_unique<SliceCache>(level.rotations.views(), chunks));
+    }
+    space.ladder.push_back(std::move(level));
+  }
+}
+
 absl::Status BuildBanks(const Survey& survey, const ShiftPrior& prior, AlignedVector<float> weight,
                         SearchSpace& space) {
   HarmonicBank::Design design{.chunks = space.chunks,
@@ -192,6 +213,10 @@ double SearchSpace::BandForSpacing(double spacing_radians) const {
   return kPhasePerStep / (2 * kPi * lever_angstrom * spacing_radians);
 }
 
+int SearchSpace::ChunksFor(const RotationLattice& level) const {
+  return std::max(chunks, filter.lattice().ChunksFor(TUNE(LEVELBAND, 1.2) * BandForSpacing(level.spacing_radians())));
+}
+
 double SearchSpace::ShiftSpacingFor(double spacing_radians) const {
   return std::sqrt(2) * lever_angstrom * spacing_radians;
 }
@@ -199,7 +224,7 @@ double SearchSpace::ShiftSpacingFor(double spacing_radians) const {
 absl::StatusOr<SearchSpace> SearchSpace::Create(const Settings& settings,
                                                 const Calibration& calibration,
                                                 const Survey& survey,
-                                                std::span<const ModelBlock> blocks) {
+                                                std::span<const ModelBlock> blocks, double cache_bytes) {
   THAW_ASSIGN_OR_RETURN(const std::vector<Rotation> group, PointGroup(settings.symmetry));
   const double box_angstrom = settings.box_pixels * settings.pixel_angstrom;
   const ShiftPrior prior{calibration.shift_scale_angstrom, calibration.shift_degrees_of_freedom};
@@ -236,7 +261,8 @@ absl::StatusOr<SearchSpace> SearchSpace::Create(const Settings& settings,
   } while (1.0 * space.views.size() * space.rotations.turns() * space.shifts.size() >
            kMostCoarseCells * std::max(1.0, settings.effort));
 
-  for (const ModelBlock& block : blocks) AddGroups(block, weight, space);
+  LayLadder(blocks.size(), cache_bytes, space);
+  for (size_t index = 0; index < blocks.size(); ++index) AddGroups(blocks[index], index, weight, space);
   if (!settings.local_sigma_degrees)
     THAW_RETURN_IF_ERROR(BuildBanks(survey, widened, weight, space));
   return space;

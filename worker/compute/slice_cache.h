@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "worker/compute/lanes.h"
+
+namespace thaw {
+
+// The slices of one lattice of views, kept in tiles of one chunk as they are first needed. Reading
+// a tile touches an eighth of the memory that cutting it does, and gives the same bits.
+// Thread-safe. Memory is committed only for tiles that have been filled.
+class SliceCache {
+ public:
+  struct Tile : std::array<FourierGrid::Voxel, kChunk> {};
+
+  // Holds the first `chunks` of each view.
+  SliceCache(int views, int chunks)
+      : chunks_(chunks),
+        states_(size_t{1} * views * chunks),
+        tiles_(std::make_unique_for_overwrite<Tile[]>(states_.size())) {}
+
+  // Null unless the tile has been filled.
+  const Tile* Find(int view, int chunk) const {
+    if (chunk >= chunks_) return nullptr;
+    const size_t index = Index(view, chunk);
+    return states_[index].load(std::memory_order_acquire) == kFilled ? &tiles_[index] : nullptr;
+  }
+
+  void Offer(int view, int chunk, const Tile& tile) {
+    if (chunk >= chunks_) return;
+    const size_t index = Index(view, chunk);
+    State empty = kEmpty;
+    if (!states_[index].compare_exchange_strong(empty, kFilling)) return;
+    tiles_[index] = tile;
+    states_[index].store(kFilled, std::memory_order_release);
+  }
+
+ private:
+  enum State : char { kEmpty, kFilling, kFilled };
+
+  size_t Index(int view, int chunk) const { return size_t{1} * view * chunks_ + chunk; }
+
+  int chunks_;
+  std::vector<std::atomic<State>> states_;
+  std::unique_ptr<Tile[]> tiles_;
+};
+
+}  // namespace thaw

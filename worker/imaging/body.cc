@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <span>
 
 #include "worker/compute/gemm.h"
 
@@ -11,14 +12,13 @@ namespace {
 
 using Complex = std::complex<float>;
 
-// Calls visit(value, x, y, z), with coordinates in voxels from the centre.
+// Calls visit(row, y, z), with coordinates in voxels from the centre.
 template <class Visit>
-void ForEachVoxel(const Volume& map, int stride, const Visit& visit) {
-  const int half = map.size / 2;
+void ForEachRow(const Volume& map, const Visit& visit, int stride = 1) {
   for (int z = 0; z < map.size; z += stride) {
     for (int y = 0; y < map.size; y += stride) {
-      const float* row = &map.values[(int64_t{z} * map.size + y) * map.size];
-      for (int x = 0; x < map.size; x += stride) visit(row[x], x - half, y - half, z - half);
+      visit(std::span(map.values).subspan((int64_t{z} * map.size + y) * map.size, map.size),
+            y - map.size / 2, z - map.size / 2);
     }
   }
 }
@@ -57,28 +57,24 @@ std::vector<float> Waves(const Volume& map, const TransformLattice& lattice, int
   return waves;
 }
 
-// Transforms the middle axis of [outer][size][inner]. Frequencies ±j share their two real sums.
-std::vector<Complex> TransformAxis(const std::vector<Complex>& from,
-                                   const std::vector<float>& waves, int outer, int size,
-                                   int64_t inner) {
+// Transforms the slow axis of [size][count] into [2 · radius + 1][stride].
+// Frequencies ±j share their two real sums.
+void TransformColumns(const Complex* from, const std::vector<float>& waves, int size, int count,
+                      int64_t stride, Complex* to) {
   const int radius = waves.size() / size / 2 - 1;
-  std::vector<Complex> to(outer * (2 * radius + 1) * inner);
-  std::vector<Complex> sums(2 * (radius + 1) * inner);
-  for (int slab = 0; slab < outer; ++slab) {
-    Multiply(2 * (radius + 1), 2 * inner, size, waves.data(),
-             reinterpret_cast<const float*>(&from[slab * size * inner]),
-             reinterpret_cast<float*>(sums.data()));
-    Complex* zero = &to[(slab * (2 * radius + 1) + radius) * inner];
-    for (int j = 0; j <= radius; ++j) {
-      for (int64_t i = 0; i < inner; ++i) {
-        const Complex even = sums[2 * j * inner + i];
-        const Complex odd = sums[(2 * j + 1) * inner + i];
-        zero[j * inner + i] = even + Complex(-odd.imag(), odd.real());
-        zero[-j * inner + i] = even - Complex(-odd.imag(), odd.real());
-      }
+  thread_local std::vector<Complex> sums;
+  sums.resize(std::max<size_t>(sums.size(), 2 * (radius + 1) * count));
+  Multiply(2 * (radius + 1), 2 * count, size, waves.data(), reinterpret_cast<const float*>(from),
+           reinterpret_cast<float*>(sums.data()));
+  Complex* zero = to + radius * stride;
+  for (int j = 0; j <= radius; ++j) {
+    for (int i = 0; i < count; ++i) {
+      const Complex even = sums[2 * j * count + i];
+      const Complex odd = sums[(2 * j + 1) * count + i];
+      zero[j * stride + i] = even + Complex(-odd.imag(), odd.real());
+      zero[-j * stride + i] = even - Complex(-odd.imag(), odd.real());
     }
   }
-  return to;
 }
 
 }  // namespace
@@ -86,9 +82,15 @@ std::vector<Complex> TransformAxis(const std::vector<Complex>& from,
 BodyShape MeasureBody(const Volume& map) {
   const int half = map.size / 2;
   std::vector<float> corners;
-  ForEachVoxel(map, 1 + map.size / 32, [&](float value, int x, int y, int z) {
-    if (x * x + y * y + z * z > half * half) corners.push_back(value);
-  });
+  const int stride = 1 + map.size / 32;
+  ForEachRow(
+      map,
+      [&](std::span<const float> row, int y, int z) {
+        for (int x = -half; x + half < map.size; x += stride) {
+          if (x * x + y * y + z * z > half * half) corners.push_back(row[x + half]);
+        }
+      },
+      stride);
   BodyShape shape{.voxel_angstrom = map.voxel_angstrom, .solvent_level = Median(corners)};
   for (float& value : corners) value = std::abs(value - shape.solvent_level);
   const float four_deviations = 4 * 1.4826F * Median(corners);
@@ -99,23 +101,40 @@ BodyShape MeasureBody(const Volume& map) {
   };
   const auto moments_above = [&](float threshold) {
     Moments sums{std::vector<double>(3 * half * half + 1)};
-    ForEachVoxel(map, 1, [&](float value, int x, int y, int z) {
-      const double density = value - shape.solvent_level;
-      if (std::abs(density) <= threshold) return;
-      const double energy = density * density;
-      const int radius2 = x * x + y * y + z * z;
-      sums.by_radius2[radius2] += energy;
-      sums.total += energy;
-      sums.x += energy * x;
-      sums.y += energy * y;
-      sums.z += energy * z;
-      sums.radius2 += energy * radius2;
+    ForEachRow(map, [&](std::span<const float> row, int y, int z) {
+      double total = 0;
+      double moment = 0;
+      double* by_x2 = &sums.by_radius2[y * y + z * z];
+      for (int x = -half; const float value : row) {
+        if (const double density = value - shape.solvent_level; std::abs(density) > threshold) {
+          by_x2[x * x] += density * density;
+          total += density * density;
+          moment += density * density * x;
+        }
+        ++x;
+      }
+      sums.total += total;
+      sums.x += moment;
+      sums.y += total * y;
+      sums.z += total * z;
     });
+    for (size_t radius2 = 0; radius2 < sums.by_radius2.size(); ++radius2) {
+      sums.radius2 += sums.by_radius2[radius2] * radius2;
+    }
     return sums;
   };
-  const Moments all = moments_above(0);
+  // Values this far under the peak are rounding, or the far tails of Gaussians.
+  float peak = 0;
+  ForEachRow(
+      map,
+      [&](std::span<const float> row, int /*y*/, int /*z*/) {
+        for (const float value : row) peak = std::max(peak, std::abs(value - shape.solvent_level));
+      },
+      stride);
+  const float faintest = 1e-5F * peak;
+  const Moments all = moments_above(faintest);
   if (all.total == 0) return shape;
-  Moments solid = four_deviations > 0 ? moments_above(four_deviations) : all;
+  Moments solid = four_deviations > faintest ? moments_above(four_deviations) : all;
   if (solid.total == 0) solid = all;
 
   const double voxel = map.voxel_angstrom;
@@ -133,16 +152,21 @@ Volume CutOutBody(const Volume& map, float solvent_level, double radius_angstrom
   const int half = std::min<int>(radius, map.size / 2);
   Volume body{2 * half + 1, map.voxel_angstrom};
   body.values.resize(int64_t{body.size} * body.size * body.size);
-  ForEachVoxel(map, 1, [&](float value, int x, int y, int z) {
-    // Subnormal tails would slow the products a hundredfold.
-    const float density = value - solvent_level;
-    if (x * x + y * y + z * z > radius * radius || std::abs(density) < 1e-20F) return;
-    body.values[(int64_t{z + half} * body.size + y + half) * body.size + x + half] = density;
+  ForEachRow(map, [&](std::span<const float> row, int y, int z) {
+    const double chord2 = radius * radius - y * y - z * z;
+    if (chord2 < 0) return;
+    const int reach = std::min<int>(std::sqrt(chord2), half);
+    float* out = &body.values[(int64_t{z + half} * body.size + y + half) * body.size + half];
+    for (int x = -reach; x <= std::min(reach, (map.size - 1) / 2); ++x) {
+      // Subnormal tails would slow the products a hundredfold.
+      const float density = row[x + map.size / 2] - solvent_level;
+      out[x] = std::abs(density) < 1e-20F ? 0 : density;
+    }
   });
   return body;
 }
 
-std::vector<Complex> Transform(const Volume& map, const TransformLattice& lattice) {
+AlignedVector<Complex> Transform(const Volume& map, const TransformLattice& lattice) {
   const int size = map.size;
   const int row = lattice.radius[0] + 1;
   const std::vector<float> waves = Waves(map, lattice, 0);
@@ -150,11 +174,24 @@ std::vector<Complex> Transform(const Volume& map, const TransformLattice& lattic
   for (int j = 0; j < 2 * row; ++j) {
     for (int i = 0; i < size; ++i) transposed[i * 2 * row + j] = waves[j * size + i];
   }
-  std::vector<Complex> values(int64_t{size} * size * row);
-  Multiply(size * size, 2 * row, size, map.values.data(), transposed.data(),
-           reinterpret_cast<float*>(values.data()));
-  values = TransformAxis(values, Waves(map, lattice, 1), size, size, row);
-  return TransformAxis(values, Waves(map, lattice, 2), 1, size, row * (2 * lattice.radius[1] + 1));
+  const std::vector<float> waves_y = Waves(map, lattice, 1);
+  const std::vector<float> waves_z = Waves(map, lattice, 2);
+  const int height = 2 * lattice.radius[1] + 1;
+  const int64_t slab = int64_t{size} * row;
+
+  // Plane by plane, so that each product stays in the cache.
+  std::vector<Complex> plane(slab);
+  AlignedVector<Complex> planes(height * slab);  // [ky][z][kx]
+  for (int z = 0; z < size; ++z) {
+    Multiply(size, 2 * row, size, &map.values[int64_t{z} * size * size], transposed.data(),
+             reinterpret_cast<float*>(plane.data()));
+    TransformColumns(plane.data(), waves_y, size, row, slab, &planes[z * row]);
+  }
+  AlignedVector<Complex> values(int64_t{2 * lattice.radius[2] + 1} * height * row);
+  for (int y = 0; y < height; ++y) {
+    TransformColumns(&planes[y * slab], waves_z, size, row, height * row, &values[y * row]);
+  }
+  return values;
 }
 
 }  // namespace thaw

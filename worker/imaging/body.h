@@ -4,8 +4,8 @@
 
 #include <array>
 #include <complex>
-#include <vector>
 
+#include "worker/compute/aligned_vector.h"
 #include "worker/physics/pose.h"
 #include "worker/physics/volume.h"
 
@@ -36,6 +36,6 @@ struct TransformLattice {
 
 // ∫ density · exp(−2πi k·r) dr, with x fastest. It is three matrix products, so it is exact for
 // any period and voxel size, and computes nothing beyond the band.
-std::vector<std::complex<float>> Transform(const Volume& map, const TransformLattice& lattice);
+AlignedVector<std::complex<float>> Transform(const Volume& map, const TransformLattice& lattice);
 
 }  // namespace thaw

@@ -13,7 +13,9 @@ FrequencyLattice MakeLattice(double period_angstrom, double band_per_angstrom, d
   const double step = 1 / (period_angstrom * sine);
   // A band that is a whole number of steps includes that ring, whatever the rounding.
   const double reach = band_per_angstrom / step + 1e-6;
-  const auto length2 = [&](const Point& p) { return p.x * p.x + p.y * p.y + 2 * cosine * p.x * p.y; };
+  const auto length2 = [&](const Point& p) {
+    return p.x * p.x + p.y * p.y + 2 * cosine * p.x * p.y;
+  };
   FrequencyLattice lattice{period_angstrom};
   const int largest = reach / sine;
   for (int y = 0; y <= largest; ++y) {

@@ -6,10 +6,12 @@
 #include <limits>
 
 #include "worker/compute/gemm.h"
-#include "worker/compute/tune.h"
 
 namespace thaw {
 namespace {
+
+// Radial functions with a smaller share of the power are dropped.
+constexpr double kSmallestShare = 1e-4;
 
 // The lattice's points grouped by their distance from the origin.
 struct Rings {
@@ -90,7 +92,6 @@ std::vector<Component> Compress(const std::vector<float>& values, const Rings& r
                                 int harmonics) {
   const int ring_count = rings.amplitude.size();
   const Eigen::Map<const Eigen::VectorXd> amplitude(rings.amplitude.data(), ring_count);
-  const double kSmallestShare = TUNE(SVD, 1e-4);
   std::vector<Component> components;
   double total = 0;
   for (int n = 0; n < harmonics; ++n) {

@@ -4,14 +4,13 @@
 #include <cmath>
 #include <utility>
 
-#include "worker/compute/tune.h"
 #include "worker/imaging/spectrum.h"
 
 namespace thaw {
 namespace {
 
 // With the disc padded to this many diameters, cubic interpolation errs by 0.3%.
-#define kPadding TUNE(PAD, 2.1)
+constexpr double kPadding = 2.1;
 
 }  // namespace
 
@@ -20,10 +19,10 @@ MatchedFilter::MatchedFilter(int box_pixels, double pixel_angstrom,
                              double band_per_angstrom)
     : lattice_(FrequencyLattice::Hexagonal(disc_diameter_angstrom, band_per_angstrom)),
       // Cropping mixes neighbouring frequencies, so the box supplies a little beyond the band.
-      box_lattice_(FrequencyLattice::Square(
-          box_pixels * pixel_angstrom,
-          std::min(band_per_angstrom + 1.5 / disc_diameter_angstrom,
-                   (box_pixels - 1) / 2 / (box_pixels * pixel_angstrom)))),
+      box_lattice_(
+          FrequencyLattice::Square(box_pixels * pixel_angstrom,
+                                   std::min(band_per_angstrom + 1.5 / disc_diameter_angstrom,
+                                            (box_pixels - 1) / 2 / (box_pixels * pixel_angstrom)))),
       box_size_(FastFftSize(2 * (band_per_angstrom + 2 / disc_diameter_angstrom) *
                             box_lattice_.period_angstrom)),
       padded_size_(FastFftSize(kPadding * box_size_ * disc_diameter_angstrom /
@@ -32,7 +31,7 @@ MatchedFilter::MatchedFilter(int box_pixels, double pixel_angstrom,
       padded_fft_(padded_size_),
       image_window_(MakeWindow(0)),
       // Lags r and r − diameter alias, so each gets half the weight where they are equally likely.
-      lag_window_(MakeWindow(TUNE(ROLL, 0.25))) {
+      lag_window_(MakeWindow(0.25)) {
   for (const auto [x, y] : box_lattice_.points) {
     inverse_noise_.push_back(1 / InterpolateShells(noise_spectrum, std::hypot(x, y)));
   }

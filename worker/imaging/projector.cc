@@ -4,16 +4,17 @@
 #include <cmath>
 
 #include "worker/compute/cpu/slices.h"
-#include "worker/compute/tune.h"
 
 namespace thaw {
 namespace {
 
-// The grids without their voxels. Periods and the inner band are in terms of the body's diameter.
+// In cycles per diameter of the body, and in diameters.
+constexpr double kInnerBand = 12;
+constexpr double kInnerPeriod = 3;
+constexpr double kOuterPeriod = 2;
+
+// The grids without their voxels.
 std::vector<FourierGrid> PlanGrids(double radius_angstrom, double band_per_angstrom) {
-  const double kInnerBand = TUNE(INNERBAND, 12);
-  const double kInnerPeriod = TUNE(INNERP, 3);
-  const double kOuterPeriod = TUNE(OUTERP, 2);
   const double diameter = 2 * radius_angstrom;
   const auto plan = [](double period, double band) {
     return FourierGrid{.period_angstrom = static_cast<float>(period),
@@ -35,7 +36,7 @@ int64_t VoxelCount(const FourierGrid& grid) {
 double Reach(const FourierGrid& grid) { return (grid.radius - 1.0) / grid.period_angstrom; }
 
 // Values nearer the origin than `from_voxels` do not set the scale, and are clipped.
-void Quantise(const std::vector<std::complex<float>>& values, double from_voxels, int lane,
+void Quantise(const AlignedVector<std::complex<float>>& values, double from_voxels, int lane,
               FourierGrid& grid) {
   const auto for_each_voxel = [&](double inner, const auto& visit) {
     const int outer = grid.radius + 1;

@@ -9,7 +9,7 @@ namespace thaw::cpu {
 namespace {
 
 // The unfinished orientations, in ascending order of a key below `keys`.
-std::vector<int> SortedBy(const PoseBatch& batch, int PoseBatch::Orientation::*key, int keys) {
+std::vector<int> SortedBy(const PoseBatch& batch, int PoseBatch::Orientation::* key, int keys) {
   const std::span unfinished = std::span(batch.orientations).subspan(batch.finished_orientations);
   std::vector<int> next(keys + 1);
   for (const PoseBatch::Orientation& orientation : unfinished) ++next[orientation.*key + 1];
@@ -54,7 +54,9 @@ Schedule::Schedule(const PoseBatch& batch) {
   for (const int index : SortedBy(batch, &PoseBatch::Orientation::view, batch.views.size())) {
     const PoseBatch::Orientation& orientation = batch.orientations[index];
     if (views.empty() || views.back().view != orientation.view) {
-      views.push_back({orientation.view, {norms_.data() + norms_.size(), 0}, {cells_.data() + cells_.size(), 0}});
+      views.push_back({orientation.view,
+                       {norms_.data() + norms_.size(), 0},
+                       {cells_.data() + cells_.size(), 0}});
     }
     norms_.push_back({index, turn_of_orientation[index]});
     for (int cell = orientation.first_cell; cell < orientation.end_cell(); ++cell) {

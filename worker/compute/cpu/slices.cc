@@ -289,12 +289,14 @@ void AddCorrelations(const FourierGrid& grid, const Frequencies& frequencies,
   }
 }
 
-void SampleImage(const FilteredImage& image, const Frequencies& frequencies, ImageSamples& samples) {
+void SampleImage(const FilteredImage& image, const Frequencies& frequencies,
+                 ImageSamples& samples) {
   TurnedChunk turned;
   for (int chunk = 0; chunk < frequencies.chunks(); ++chunk) {
     Turn(image, frequencies, chunk, 1, 0, turned);
     samples.real.insert(samples.real.end(), turned.real.begin(), turned.real.end());
-    samples.imaginary.insert(samples.imaginary.end(), turned.imaginary.begin(), turned.imaginary.end());
+    samples.imaginary.insert(samples.imaginary.end(), turned.imaginary.begin(),
+                             turned.imaginary.end());
     samples.weight.insert(samples.weight.end(), turned.weight.begin(), turned.weight.end());
   }
 }

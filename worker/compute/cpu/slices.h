@@ -10,8 +10,8 @@
 
 namespace thaw::cpu {
 
-// Adds one chunk of frequencies to the sums of a schedule, which may not be empty. A chunk is a thin ring, so
-// neighbouring views cut the same voxels while they are still in the cache.
+// Adds one chunk of frequencies to the sums of a schedule, which may not be empty. A chunk is a
+// thin ring, so neighbouring views cut the same voxels while they are still in the cache.
 void AddCorrelations(const FourierGrid& grid, const Frequencies& frequencies,
                      const FilteredImage& image, const Schedule& schedule, int chunk,
                      PoseBatch& batch);

@@ -6,12 +6,12 @@
 
 #include "proto/status_macros.h"
 #include "worker/compute/parallel.h"
-#include "worker/compute/tune.h"
 
 namespace thaw::likelihood {
 namespace {
 
-#define kInformationKept TUNE(KEPT, 0.98)
+// The rest of the information would cost half as much again to compute.
+constexpr double kInformationKept = 0.98;
 
 // Shells are dropped only if together they lose this many deviations.
 constexpr double kSignificance = 3;
@@ -31,7 +31,7 @@ absl::StatusOr<ModelSpectra> MeasureModelSpectra(const Settings& settings, const
       [&](int index) -> absl::Status {
         THAW_ASSIGN_OR_RETURN(const Volume body, LoadBody(models, survey, listed[index]));
         for (const std::array<int, 3>& plane : planes) {
-          const std::vector<std::complex<float>> values =
+          const AlignedVector<std::complex<float>> values =
               Transform(body, {box_angstrom, plane, survey.shapes[listed[index]].centre_angstrom});
           transforms[index].insert(transforms[index].end(), values.begin(), values.end());
         }

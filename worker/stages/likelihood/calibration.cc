@@ -11,7 +11,6 @@
 
 #include "proto/status_macros.h"
 #include "worker/compute/parallel.h"
-#include "worker/compute/tune.h"
 #include "worker/imaging/spectrum.h"
 #include "worker/stages/likelihood/band_limit.h"
 #include "worker/stages/likelihood/particle_search.h"
@@ -31,7 +30,7 @@ constexpr int kFewestParticles = 24;
 constexpr int kMostModels = kLanes;
 constexpr int kDrawsPerParticle = 24;
 // Fitting priors needs less precision than comparing models does.
-#define kEffort TUNE(CALEFFORT, 0.3)
+constexpr double kEffort = 0.3;
 // So few particles use only the coarsest slices more than once.
 constexpr double kCacheBytes = 6e7;
 // Below this share of the strongest shell's noise, an image has been filtered to nothing.
@@ -106,8 +105,9 @@ class Calibrator {
     for (const Round& round : kRounds) {
       learned_.band_limit_angstrom =
           1 / std::min(highest_band_, round.band_over_coarse * CoarseBand(survey_));
-      THAW_ASSIGN_OR_RETURN(const SearchSpace space,
-                            SearchSpace::Create(settings_, learned_, survey_, blocks_, kCacheBytes));
+      THAW_ASSIGN_OR_RETURN(
+          const SearchSpace space,
+          SearchSpace::Create(settings_, learned_, survey_, blocks_, kCacheBytes));
       THAW_ASSIGN_OR_RETURN(std::vector<Finding> findings, Examine(space, round, count_search));
       if (&round == &kRounds.front()) {
         FlipContrast();
@@ -119,22 +119,6 @@ class Calibrator {
         }
       }
       Learn(space, findings);
-      if (TUNE(VERBOSE, 0)) {
-        fprintf(stderr,
-                "round: t=%.2f band %.2f shift %.2f/%g views %zu shifts %zu window %.0f R %.0f "
-                "lever %.1f chunks %d/%d groups %zu P %.2f %.2f %.2f %.2f %.2f",
-                clock() / 1e6, 1 / highest_band_, learned_.shift_scale_angstrom,
-                learned_.shift_degrees_of_freedom, space.views.size(), space.shifts.size(),
-                space.filter.lattice().period_angstrom, survey_.radius_angstrom,
-                survey_.lever_angstrom, space.chunks, space.filter.lattice().chunks(),
-                space.groups.size(), learned_.noise_spectrum[1], learned_.noise_spectrum[3],
-                learned_.noise_spectrum[6], learned_.noise_spectrum[12],
-                learned_.noise_spectrum[20]);
-        for (auto c : learned_.contrast)
-          fprintf(stderr, " (%.2f %.1f %.1f)", c.weight, c.mean * TemplateNorm(),
-                  c.sigma * TemplateNorm());
-        fprintf(stderr, "\n");
-      }
     }
     learned_.band_limit_angstrom = 1 / highest_band_;
     for (const double share : {0.05, 0.5, 0.95}) {

@@ -5,17 +5,9 @@
 #include <cmath>
 #include <numeric>
 
-#include <chrono>
-#include "absl/container/flat_hash_map.h"
-#include "worker/compute/tune.h"
-
 namespace thaw::likelihood {
-extern thread_local double g_stats[32][8];
-extern thread_local int g_step;
 namespace {
 
-// A cell with a smaller share of a model's mass does not lead to its neighbours.
-#define kLeadingShare TUNE(LEAD, 0.01)
 // A local search covers this many deviations of its prior.
 constexpr double kLocalReach = 3.8;
 
@@ -97,19 +89,24 @@ void Frontier::StartGlobal(const ImageSamples& samples, absl::FunctionRef<Prunin
       shares[view] += sums[view / kLanes * turns + turn][view % kLanes];
     }
   }
+  // The highest cell is refined however flat the posterior, so that there is a best pose.
+  const float peak_share = 0.99F * std::exp(std::min(peak.log_mass - reference, 0.0F));
   const float cut_off = CutOff(shares, pruning);
-  const float least_log_mass = reference + std::log(pruning.cell_cost * cut_off);
+  const float least_log_mass =
+      std::min<float>(reference + std::log(pruning.cell_cost * cut_off), peak.log_mass);
+
+  const float least_share = 0.99F * std::exp(std::min(least_log_mass - reference, 0.0F));
 
   std::vector<int> kept;
   for (size_t index = 0; index < shares.size() * turns; ++index) {
     const int view = index / turns;
     const int row = view / kLanes * turns + index % turns;
     const int lane = view % kLanes;
-    if (shares[view] < cut_off || sums[row][lane] < pruning.cell_cost * cut_off) continue;
+    if (sums[row][lane] < (shares[view] < cut_off ? peak_share : least_share)) continue;
     kept.clear();
     for (int shift = 0; shift < shifts; ++shift) {
       float& value = log_mass[int64_t{row} * shifts + shift][lane];
-      if (value < least_log_mass) continue;
+      if (value < (shares[view] < cut_off ? peak.log_mass : least_log_mass)) continue;
       kept.push_back(shift);
       value = -HUGE_VALF;
     }
@@ -144,7 +141,8 @@ void Frontier::AddOrientation(const RotationLattice::Point& point, std::span<con
     batch_.views.push_back(level_.rotations.ViewOf(point));
     batch_.cache_keys.push_back(view->first);
   }
-  const Rotation rotation = TurnInPlane(batch_.views[view->second], level_.rotations.Psi(point.turn));
+  const Rotation rotation =
+      TurnInPlane(batch_.views[view->second], level_.rotations.Psi(point.turn));
   double weight = level_.rotations.Weight(point.ring) * level_.shift_spacing_angstrom *
                   level_.shift_spacing_angstrom;
   if (prior_rotation_) {
@@ -156,10 +154,12 @@ void Frontier::AddOrientation(const RotationLattice::Point& point, std::span<con
     weight *= space_.unit.Weight(rotation.z);
   }
   points_.push_back(point);
-  batch_.orientations.push_back({.view = view->second, .turn = point.turn, .rotation = rotation,
-                           .log_weight = std::log(static_cast<float>(weight) + 1e-37F),
-                           .first_cell = static_cast<int>(batch_.shift_of_cell.size()),
-                           .cell_count = static_cast<int>(shifts.size())});
+  batch_.orientations.push_back({.view = view->second,
+                                 .turn = point.turn,
+                                 .rotation = rotation,
+                                 .log_weight = std::log(static_cast<float>(weight) + 1e-37F),
+                                 .first_cell = static_cast<int>(batch_.shift_of_cell.size()),
+                                 .cell_count = static_cast<int>(shifts.size())});
   batch_.shift_of_cell.insert(batch_.shift_of_cell.end(), shifts.begin(), shifts.end());
 }
 
@@ -174,33 +174,23 @@ double Frontier::Extend(int chunks) {
 
 double Frontier::Score(int first_chunk) {
   if (empty()) return -HUGE_VAL;
-  double new_slices = 0; { std::vector<char> seen(batch_.views.size()); for (size_t i = batch_.finished_orientations; i < batch_.orientations.size(); ++i) new_slices += !std::exchange(seen[batch_.orientations[i].view], 1); }
-  const double new_cells =
-      batch_.shift_of_cell.size() - batch_.orientations[batch_.finished_orientations].first_cell;
-  g_stats[g_step][0] += new_slices;
-  g_stats[g_step][1] += new_cells;
-  g_stats[g_step][2] += (chunks_ - first_chunk) * 64.0 * new_slices;
-  g_stats[g_step][3] += (chunks_ - first_chunk) * 64.0 * new_cells;
-  if (batch_.finished_orientations) g_stats[g_step][5] += (chunks_ - first_chunk) * 64.0 * new_slices;
   batch_.norm.resize(batch_.orientations.size());
   batch_.correlation.resize(batch_.shift_of_cell.size());
   batch_.log_mass.resize(batch_.shift_of_cell.size());
-  const auto t0 = std::chrono::steady_clock::now();
   group_.block->projector.AddCorrelations(space_.filter.lattice().frequencies, image_, first_chunk,
                                           chunks_, batch_);
-  g_stats[g_step][4] += (std::chrono::steady_clock::now() - t0).count();
   const double best =
       cpu::Weigh(space_.contrast, space_.shift_prior, group_.block->offsets, batch_);
   frontier_ = cpu::LogSumExp(batch_.log_mass);
   return best;
 }
 
-bool Frontier::Grow(const Lanes& depth) {
+bool Frontier::Grow(const Lanes& depth, double smallest_share) {
   const Lanes total = LogTotal();
   Lanes least = Lanes::Filled(HUGE_VALF);
   for (int lane = group_.first_lane; lane < group_.end_lane; ++lane) {
     least[lane] = std::max<float>(frontier_.largest[lane] - depth[lane],
-                                  total[lane] + std::log(kLeadingShare));
+                                  total[lane] + std::log(smallest_share));
   }
   std::vector<float> leading(batch_.log_mass.size());
   cpu::LargestShares(batch_.log_mass, least, leading);
@@ -239,7 +229,8 @@ bool Frontier::Grow(const Lanes& depth) {
       around_bits |= bit({x - 1, y}) | bit({x + 1, y}) | bit({x, y - 1}) | bit({x, y + 1});
       for (int i = 0; i < 9; ++i) around.push_back({x + i % 3 - 1, y + i / 3 - 1});
     }
-    // A orientation costs far more than a shift, so one that is needed at all gets every shift nearby.
+    // A orientation costs far more than a shift, so one that is needed at all gets every shift
+    // nearby.
     const auto require = [&](const RotationLattice::Point& point, uint64_t required) {
       uint64_t& bits = present[key(point)];
       if ((required & ~bits) == 0) return;
@@ -388,20 +379,20 @@ void Frontier::Split(const Level& level) {
 }
 
 Hypothesis Frontier::Describe(int cell, int lane) const {
-  const auto after = std::upper_bound(
-      batch_.orientations.begin(), batch_.orientations.end(), cell,
-      [](int index, const PoseBatch::Orientation& orientation) { return index < orientation.first_cell; });
+  const auto after = std::upper_bound(batch_.orientations.begin(), batch_.orientations.end(), cell,
+                                      [](int index, const PoseBatch::Orientation& orientation) {
+                                        return index < orientation.first_cell;
+                                      });
   const int orientation = after - batch_.orientations.begin() - 1;
   const cpu::LaneOffsets& offsets = group_.block->offsets;
-  const Vector3 offset =
-      batch_.orientations[orientation].rotation * Vector3{offsets.x[lane], offsets.y[lane], offsets.z[lane]};
+  const Vector3 offset = batch_.orientations[orientation].rotation *
+                         Vector3{offsets.x[lane], offsets.y[lane], offsets.z[lane]};
   const Shift& shift = batch_.shifts[batch_.shift_of_cell[cell]];
   Pose pose = level_.rotations.PoseOf(points_[orientation]);
   pose.origin_x_angstrom = shift.x_angstrom + offset.x;
   pose.origin_y_angstrom = shift.y_angstrom + offset.y;
   return {.model = group_.block->first_model + lane,
           .pose = pose,
-          .log_mass = batch_.log_mass[cell][lane],
           .correlation = batch_.correlation[cell][lane],
           .norm = batch_.norm[orientation][lane],
           .band_per_angstrom = space_.filter.lattice().BandOf(chunks_)};

@@ -6,6 +6,7 @@
 // and the cells that have settled. A settled cell keeps the mass that it had, so none is cut. Its
 // value lacks the finer detail, which under noise would multiply it by one on average.
 
+#include <cmath>
 #include <optional>
 #include <random>
 #include <span>
@@ -25,9 +26,10 @@ struct Level {
 
 // A cell, for one model.
 struct Hypothesis {
+  double SignalToNoise() const { return norm > 0 ? correlation / std::sqrt(norm) : 0; }
+
   int model = 0;  // Within the search space.
   Pose pose;      // The origin is relative to the centre of the shift prior.
-  double log_mass = -HUGE_VAL;
   double correlation = 0;
   double norm = 0;
   double band_per_angstrom = 0;  // That the correlation and norm cover.
@@ -73,7 +75,7 @@ class Frontier {
   // Adds and scores the missing neighbours of each model's leading cells: those within `depth` nats
   // of its highest. Repeated until it returns false, this follows a peak out of the cells that a
   // coarser level predicted for it.
-  bool Grow(const Lanes& depth);
+  bool Grow(const Lanes& depth, double smallest_share);
   // Replaces each cell by those of a finer level that lie within it, not yet scored.
   void Split(const Level& level);
   void SettleAll();
@@ -107,7 +109,7 @@ class Frontier {
   PoseBatch batch_;
   std::vector<RotationLattice::Point> points_;  // Per orientation.
   absl::flat_hash_map<int, int> view_index_;
-  std::vector<ShiftPoint> shift_points_;        // Per shift.
+  std::vector<ShiftPoint> shift_points_;  // Per shift.
   cpu::LogSum frontier_ = cpu::LogSumExp({});
   Lanes log_settled_ = Lanes::Filled(-HUGE_VALF);
   std::array<Hypothesis, kLanes> best_;

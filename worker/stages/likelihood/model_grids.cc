@@ -6,7 +6,6 @@
 #include "absl/strings/str_format.h"
 #include "proto/status_macros.h"
 #include "worker/compute/parallel.h"
-#include "worker/compute/tune.h"
 #include "worker/imaging/frequency_lattice.h"
 #include "worker/imaging/symmetry.h"
 
@@ -128,9 +127,7 @@ absl::StatusOr<std::vector<ModelBlock>> BuildBlocks(const Settings& settings, co
     const Vector3 mean = MeanCentre(shapes);
     const auto transform = [&](int lane) -> absl::Status {
       const Vector3& centre = shapes[lane].centre_angstrom;
-      const float f = TUNE(CENTRE, 1);
-      const Vector3 offset{f * (centre.x - mean.x), f * (centre.y - mean.y),
-                           f * (centre.z - mean.z)};
+      const Vector3 offset{centre.x - mean.x, centre.y - mean.y, centre.z - mean.z};
       block.offsets.x[lane] = offset.x;
       block.offsets.y[lane] = offset.y;
       block.offsets.z[lane] = offset.z;
@@ -143,7 +140,8 @@ absl::StatusOr<std::vector<ModelBlock>> BuildBlocks(const Settings& settings, co
         ParallelFor(block.model_count, transform, ModelThreads(settings, workspace)));
 
     const double diameter = 2 * survey.radius_angstrom;
-    const auto lattice = FrequencyLattice::Square(diameter, std::min(band_per_angstrom, 16 / diameter));
+    const auto lattice =
+        FrequencyLattice::Square(diameter, std::min(band_per_angstrom, 16 / diameter));
     const Lanes asymmetry = Asymmetry(block.projector, lattice, group);
     for (int lane = 0; lane < block.model_count; ++lane) {
       if (asymmetry[lane] <= kLargestAsymmetry) continue;

@@ -15,6 +15,9 @@ constexpr double kWidestDefocusStepAngstrom = 2500;
 // Intervals with a smaller tempered share, for every model, are not refined.
 constexpr double kSmallestDefocusShare = 0.005;
 
+// Finding where the mass lies needs only rough integrals; those that hold it are then redone.
+constexpr double kExploringEffort = 0.1;
+
 struct DefocusInterval {
   double centre_angstrom = 0;
   double width_angstrom = 0;
@@ -24,12 +27,12 @@ struct DefocusInterval {
 // Refines a grid of defocus values by thirds, so that each centre is used again, until it resolves
 // the peaks. As with poses, the intervals that matter least stay as they are.
 template <class Integrate>
-ParticleIntegral IntegrateDefocus(const Settings& settings, const Ctf& ctf,
+ParticleIntegral IntegrateDefocus(const Settings& settings, const Ctf& ctf, bool redo,
                                   const Integrate& integrate) {
   const double sigma = settings.defocus->sigma_angstrom;
   std::vector<DefocusInterval> intervals;
   const auto add = [&](double centre, double width) {
-    intervals.push_back({centre, width, integrate(centre, nullptr)});
+    intervals.push_back({centre, width, integrate(centre, kExploringEffort, nullptr)});
   };
   const auto log_density = [&](const DefocusInterval& interval, int model) {
     return interval.poses.log_likelihood[model] - std::pow(interval.centre_angstrom / sigma, 2) / 2;
@@ -56,19 +59,25 @@ ParticleIntegral IntegrateDefocus(const Settings& settings, const Ctf& ctf,
     });
   };
 
+  const auto important = [&](double temperature, double smallest_share) {
+    std::vector<bool> flags(intervals.size());
+    for (int model = 0; model < models; ++model) {
+      const double least = log_total(model, temperature) + std::log(smallest_share);
+      for (size_t i = 0; i < intervals.size(); ++i) {
+        const double log_mass =
+            log_density(intervals[i], model) / temperature + std::log(intervals[i].width_angstrom);
+        if (log_mass > least) flags[i] = true;
+      }
+    }
+    return flags;
+  };
+
   while (true) {
     const double deviation =
         most_probable().poses.focus_width_angstrom2 / (kPi * WavelengthAngstrom(ctf.voltage_kv));
     if (width < 1.8 * deviation) break;
     const double temperature = 1 + std::pow(width / deviation, 2) / 12;
-    std::vector<bool> refined(intervals.size());
-    for (int model = 0; model < models; ++model) {
-      const double least =
-          log_total(model, temperature) + std::log(kSmallestDefocusShare / settings.effort / width);
-      for (size_t i = 0; i < intervals.size(); ++i) {
-        if (log_density(intervals[i], model) / temperature > least) refined[i] = true;
-      }
-    }
+    const std::vector<bool> refined = important(temperature, kSmallestDefocusShare);
     for (size_t i = 0; i < refined.size(); ++i) {
       if (!refined[i] || intervals[i].width_angstrom != width) continue;
       intervals[i].width_angstrom = width / 3;
@@ -76,6 +85,14 @@ ParticleIntegral IntegrateDefocus(const Settings& settings, const Ctf& ctf,
         add(intervals[i].centre_angstrom + side * width / 3, width / 3);
     }
     width /= 3;
+  }
+
+  if (redo) {
+    const std::vector<bool> redone = important(1, kSmallestDefocusShare);
+    for (size_t i = 0; i < intervals.size(); ++i) {
+      if (!redone[i]) continue;
+      intervals[i].poses = integrate(intervals[i].centre_angstrom, settings.effort, nullptr);
+    }
   }
 
   ParticleIntegral integral{most_probable().poses, most_probable().centre_angstrom};
@@ -112,14 +129,18 @@ ParticleIntegral IntegrateParticle(const SearchSpace& space, const HalfSpectrum&
                                    const Particle& particle, Draws* draws) {
   std::optional<Rotation> prior_rotation;
   if (space.settings.local_sigma_degrees) prior_rotation = RotationOf(*particle.pose);
-  const auto integrate = [&](double defocus_change_angstrom, Draws* into) {
+  const auto integrate = [&](double defocus_change_angstrom, double effort, Draws* into) {
     const FilteredImage image =
         space.filter.Apply(spectrum, WithDefocusChange(particle.ctf, defocus_change_angstrom));
-    return IntegratePoses(space, image, prior_rotation, into);
+    Tolerances tolerances(effort);
+    // Cells that settle before they have a model cannot be drawn, so few may.
+    if (into != nullptr) tolerances.smallest_first_share = 2e-4;
+    return IntegratePoses(space, tolerances, image, prior_rotation, into);
   };
-  if (!space.settings.defocus) return {integrate(0, draws)};
-  ParticleIntegral integral = IntegrateDefocus(space.settings, particle.ctf, integrate);
-  if (draws != nullptr) integrate(integral.defocus_change_angstrom, draws);
+  if (!space.settings.defocus) return {integrate(0, space.settings.effort, draws)};
+  ParticleIntegral integral =
+      IntegrateDefocus(space.settings, particle.ctf, /*redo=*/draws == nullptr, integrate);
+  if (draws != nullptr) integrate(integral.defocus_change_angstrom, space.settings.effort, draws);
   return integral;
 }
 

@@ -2,108 +2,142 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "worker/compute/cpu/slices.h"
-#include "worker/compute/tune.h"
 
 namespace thaw::likelihood {
-thread_local double g_stats[32][8];
-thread_local int g_step;
 namespace {
 
-#define kDeviationsPerStep TUNE(DEV, 2.1)
-#define kShiftDeviationsPerStep TUNE(SDEV, 2.1)
-#define kSlack TUNE(SLACK, 1.2)
-#define kLargestSplit TUNE(SPLIT, 2.2)
+// A lattice within this factor of its target is not split again; one split refines by at most
+// the second, and one extension multiplies the frequencies by at most the third.
+constexpr double kSlack = 1.2;
+constexpr double kLargestSplit = 2.2;
+constexpr double kLargestExtension = 3;
+// The bookkeeping of a step costs as much as this many chunks, and a cell this much of a view.
+constexpr double kOverheadChunks = 4;
+constexpr double kCellCost = 0.05;
+// Above this squared signal, detail can single out a pose that low frequencies left in a crowd.
+constexpr double kDecisiveSignal2 = 60;
+// Interpolation errors outweigh the noise beyond this, so finer lattices would gain nothing.
 constexpr double kLargestSignal = 150;
+// The share of a group's signal that its mean may lack, in nats per squared signal.
+constexpr double kGroupMismatch = 0.005;
+constexpr int kMostGrowthRounds = 16;
 
-// The moments of a typical template's whitened power, from the origin to the end of a chunk.
+// Sums of a typical template's whitened power, from the origin to the end of a chunk.
 struct Moments {
-  double power = 0;
-  double frequency2 = 0;
-  double frequency4 = 0;
-  double turn_power = 0;
+  static constexpr double kTiny = 1e-300;
+
+  double power = kTiny;
+  double frequency2 = kTiny;
+  double frequency4 = kTiny;
+  double turn_power = kTiny;
 };
 
+std::vector<Moments> MomentsByChunk(const SearchSpace& space, const ImageSamples& samples) {
+  const Frequencies& frequencies = space.filter.lattice().frequencies;
+  std::vector<Moments> moments;
+  Moments sums;
+  for (size_t i = 0; i < samples.weight.size(); ++i) {
+    const double weight = std::max(0.0F, samples.weight[i]);
+    const double k2 = std::norm(std::complex(frequencies.x[i], frequencies.y[i]));
+    sums.power += weight * space.power[i];
+    sums.frequency2 += weight * space.power[i] * k2;
+    sums.frequency4 += weight * space.power[i] * k2 * k2;
+    sums.turn_power += weight * space.turn_power[i];
+    if (i % kChunk == kChunk - 1) moments.push_back(sums);
+  }
+  return moments;
+}
+
+// The groups advance in step, so that each knows how far behind the best its models are.
 class Search {
  public:
-  Search(const SearchSpace& space, const FilteredImage& image,
+  Search(const SearchSpace& space, const Tolerances& tolerances, const FilteredImage& image,
          const std::optional<Rotation>& prior_rotation, Draws* draws)
       : space_(space),
-        lattice_(space.filter.lattice()),
-        samples_(cpu::SampleImage(image, lattice_.frequencies)),
+        tolerances_(tolerances),
+        all_chunks_(space.filter.lattice().chunks()),
         level_{space.rotations, space.shift_spacing_angstrom},
         chunks_(space.chunks) {
-    Moments sums{1e-300, 1e-300, 1e-300, 1e-300};
-    for (size_t i = 0; i < samples_.weight.size(); ++i) {
-      const double power = std::max(0.0F, samples_.weight[i]) * double{space.power[i]};
-      const double k2 =
-          std::norm(std::complex(lattice_.frequencies.x[i], lattice_.frequencies.y[i]));
-      sums = {sums.power + power, sums.frequency2 + power * k2, sums.frequency4 + power * k2 * k2,
-              sums.turn_power + std::max(0.0F, samples_.weight[i]) * double{space.turn_power[i]}};
-      if (i % kChunk == kChunk - 1) moments_.push_back(sums);
-    }
+    const ImageSamples samples = cpu::SampleImage(image, space.filter.lattice().frequencies);
+    moments_ = MomentsByChunk(space, samples);
     frontiers_.reserve(space.groups.size());
     for (const ModelGroup& group : space.groups) {
-      frontiers_.emplace_back(space, group, image, prior_rotation, draws);
+      Frontier& frontier = frontiers_.emplace_back(space, group, image, prior_rotation, draws);
+      if (prior_rotation) {
+        frontier.StartLocal();
+      } else {
+        frontier.StartGlobal(samples, [&](double peak) { return FirstPruning(peak); });
+      }
     }
-    wants_draws_ = draws != nullptr;
   }
 
   PoseIntegral Run() {
-    g_step = -1;
-    for (Frontier& frontier : frontiers_) {
-      if (space_.settings.local_sigma_degrees) {
-        frontier.StartLocal();
+    Extend(chunks_);
+    while (!std::all_of(frontiers_.begin(), frontiers_.end(), std::mem_fn(&Frontier::empty))) {
+      const Plan plan = MakePlan();
+      // Before another split, more detail must be worth a step of its own.
+      if (plan.useful_chunks > (plan.splits == 0 ? 1 : 2) * chunks_) {
+        AddDetail(plan.useful_chunks);
+      } else if (plan.splits > 0) {
+        Split(plan);
       } else {
-        frontier.StartGlobal(samples_, [&](double log_likelihood) {
-          NoteLikelihood(log_likelihood);
-          Pruning pruning = PruningFor(chunks_);
-          pruning.margin += TUNE(T0, 0.005) * SignalAt(chunks_);
-          pruning.smallest_share = std::min(pruning.smallest_share * TUNE(TAU0, 1), 1e-3);
-          if (wants_draws_) pruning.smallest_share = std::min(pruning.smallest_share, 1e-4);
-          return pruning;
-        });
+        break;
       }
-    }
-    Extend(std::max(chunks_, lattice_.ChunksFor(TUNE(RESOLVE, 1) * lattice_.BandOf(chunks_))));
-    while (Step()) {
     }
     return Finish();
   }
 
  private:
+  // What is left to do, by the present estimate of the signal.
+  struct Plan {
+    int splits = 0;
+    double turn_excess = 1;  // Spacing over its target.
+    double shift_excess = 1;
+    int useful_chunks = 0;  // On the present lattice.
+  };
+
   // The squared height of the highest peak, in noise deviations, as a band would see it.
-  double SignalAt(int chunks) const { return amplitude2_ * moments_[chunks - 1].power; }
+  double Signal2(int chunks) const { return contrast2_ * moments_[chunks - 1].power; }
 
-  void NoteLikelihood(double log_likelihood) {
-    // The contrast prior takes about two nats from z²/2.
-    const double signal = std::clamp(2 * log_likelihood + 4, 1.0, kLargestSignal * kLargestSignal);
-    amplitude2_ = signal / moments_[chunks_ - 1].power;
-  }
-
-  // The deviations of a peak, from the Fisher information in a band.
+  // The deviations of that peak, from the Fisher information in a band.
   double ShiftDeviation(int chunks) const {
-    return 1 / (2 * kPi * std::sqrt(amplitude2_ * moments_[chunks - 1].frequency2 / 2));
+    return 1 / (2 * kPi * std::sqrt(contrast2_ * moments_[chunks - 1].frequency2 / 2));
   }
   double AngleDeviation(int chunks) const {
-    return 1 / std::sqrt(amplitude2_ * moments_[chunks - 1].turn_power);
+    return 1 / std::sqrt(contrast2_ * moments_[chunks - 1].turn_power);
   }
 
-  // `work` is what the next step will spend on a slice, in chunks.
+  void NotePeak(double log_likelihood) {
+    // The contrast prior takes about two nats from z²/2.
+    const double signal2 = std::clamp(2 * log_likelihood + 4, 1.0, kLargestSignal * kLargestSignal);
+    contrast2_ = signal2 / moments_[chunks_ - 1].power;
+  }
+
+  // `work` is what the next step will spend on a view, in chunks.
   Pruning PruningFor(double work) const {
-    const double effort = space_.settings.effort;
+    // A point of a cell of width h lies h²/24σ² nats under its peak, on average, along each axis.
     const double mean_miss =
         (3 * std::pow(level_.rotations.spacing_radians() / AngleDeviation(chunks_), 2) +
          2 * std::pow(level_.shift_spacing_angstrom / ShiftDeviation(chunks_), 2)) /
         24;
-    const double excess = std::max(0.0, SignalAt(lattice_.chunks()) - TUNE(Z0, 30));
-    return {.margin = TUNE(MARGIN, 1) * std::max(0.0, mean_miss - TUNE(MISS0, 1)),
-            .settled_share = TUNE(EPS, 0.02) / effort,
-            .smallest_share = TUNE(TAU, 1e-3) / effort * std::pow(work + TUNE(OVERHEAD, 4), TUNE(COSTPOW, 0.5)) *
-                              std::exp(-std::min(TUNE(GAMMA, 0.1) * excess, 8.0)),
-            .most_views = static_cast<int>(std::max(TUNE(BUDGET, 4e4) / work, 100.0) * effort),
- .cell_cost = TUNE(SHIFTCOST, 0.05) * (1 + TUNE(OVERHEAD, 4) / work)};
+    const double weakness = std::min(1.0, std::pow(kDecisiveSignal2 / Signal2(all_chunks_), 2));
+    return {
+        .margin = tolerances_.margin_factor * std::max(0.0, mean_miss - 1),
+        .settled_share = tolerances_.settled_share,
+        .smallest_share = tolerances_.smallest_share * std::sqrt(work + kOverheadChunks) * weakness,
+        .most_views = static_cast<int>(std::max(tolerances_.step_budget / work, 100.0)),
+        .cell_cost = kCellCost * (1 + kOverheadChunks / work)};
+  }
+
+  Pruning FirstPruning(double peak_log_likelihood) {
+    NotePeak(peak_log_likelihood);
+    Pruning pruning = PruningFor(chunks_);
+    pruning.margin += kGroupMismatch * Signal2(chunks_);
+    pruning.smallest_share = std::min(pruning.smallest_share, tolerances_.smallest_first_share);
+    return pruning;
   }
 
   // A model far behind the best is needed only to a small part of its distance. Per frontier.
@@ -118,11 +152,61 @@ class Search {
     }
     for (Lanes& lanes : values) {
       for (float& value : lanes) {
-        const double behind = std::max(0.0, best - value - margin) / TUNE(BEHIND, 4);
-        value = -std::log(std::min(1 + behind * behind, TUNE(LEAST, 10)));
+        const double behind =
+            std::max(0.0, best - value - margin) / tolerances_.half_importance_nats;
+        value = std::log(std::max(1 / (1 + behind * behind), tolerances_.least_importance));
       }
     }
     return values;
+  }
+
+  Plan MakePlan() const {
+    const double spacing = level_.rotations.spacing_radians();
+    const double last_rung = space_.ladder.back().rotations.spacing_radians();
+    const double turn_target =
+        std::min(last_rung, tolerances_.deviations_per_turn * AngleDeviation(all_chunks_));
+    const double shift_target =
+        std::min(space_.ShiftSpacingFor(last_rung),
+                 tolerances_.deviations_per_shift * ShiftDeviation(all_chunks_));
+    Plan plan{.splits = std::max<int>(0, space_.ladder.size() - 1 - level_.depth),
+              .turn_excess = std::max(1.0, spacing / turn_target),
+              .shift_excess = std::max(1.0, level_.shift_spacing_angstrom / shift_target)};
+    if (const double beyond = std::min(spacing, last_rung) / turn_target; beyond > kSlack) {
+      plan.splits += std::ceil(std::log(beyond) / std::log(kLargestSplit));
+    }
+    if (plan.splits == 0 && plan.shift_excess > kSlack) plan.splits = 1;
+    // A strong particle finds its way on low frequencies; the rest wait for the last lattice.
+    plan.useful_chunks = plan.splits == 0
+                             ? all_chunks_
+                             : std::min<int>(space_.ChunksFor(level_.rotations),
+                                             all_chunks_ * std::pow(plan.turn_excess, -1.4));
+    return plan;
+  }
+
+  void AddDetail(int useful_chunks) {
+    const double growth = static_cast<double>(useful_chunks) / chunks_;
+    const int steps = std::ceil(std::log(growth) / std::log(kLargestExtension));
+    const int chunks = std::lround(chunks_ * std::pow(growth, 1.0 / steps));
+    Prune(chunks - chunks_);
+    Extend(chunks);
+    // Detail can move a peak, most of all that of a model that fits in part.
+    if (chunks == all_chunks_) Grow(tolerances_.peak_depth - 2);
+  }
+
+  void Split(const Plan& plan) {
+    const double spacing = level_.rotations.spacing_radians();
+    const size_t depth = level_.depth + 1;
+    Level next{depth < space_.ladder.size()
+                   ? space_.ladder[depth].rotations
+                   : RotationLattice(spacing / std::pow(plan.turn_excess, 1.0 / plan.splits)),
+               level_.shift_spacing_angstrom / std::pow(plan.shift_excess, 1.0 / plan.splits),
+               depth};
+    const int chunks = std::min(2 * chunks_, space_.ChunksFor(next.rotations));
+    Prune(chunks * std::pow(spacing / next.rotations.spacing_radians(), 2));
+    level_ = std::move(next);
+    for (Frontier& frontier : frontiers_) frontier.Split(level_);
+    Extend(chunks);
+    Grow(plan.splits == 1 ? tolerances_.peak_depth : 0);
   }
 
   void Prune(double work) {
@@ -133,69 +217,22 @@ class Search {
     }
   }
 
+  void Extend(int chunks) {
+    chunks_ = chunks;
+    double peak = -HUGE_VAL;
+    for (Frontier& frontier : frontiers_) peak = std::max(peak, frontier.Extend(chunks));
+    NotePeak(peak);
+  }
+
+  // At no depth, each model still climbs until its highest cell has lower ones all around.
   void Grow(double depth) {
     std::vector<Lanes> depths = LogImportance(0);
     for (size_t index = 0; index < frontiers_.size(); ++index) {
-      for (float& value : depths[index])
-        value = std::max<float>(depth + value, TUNE(FARDEPTH, 0.01));
-      for (int round = 0; round < 12 && frontiers_[index].Grow(depths[index]); ++round) {
+      for (float& value : depths[index]) value = std::max(depth + value, 0.01);
+      for (int round = 0; round < kMostGrowthRounds; ++round) {
+        if (!frontiers_[index].Grow(depths[index], tolerances_.leading_share)) break;
       }
     }
-  }
-
-  void Extend(int chunks) {
-    chunks_ = chunks;
-    g_step = std::min(g_step + 1, 31);
-    double best = -HUGE_VAL;
-    for (Frontier& frontier : frontiers_) best = std::max(best, frontier.Extend(chunks));
-    NoteLikelihood(best);
-  }
-
-  // Returns false when there is nothing left to do.
-  bool Step() {
-    if (std::all_of(frontiers_.begin(), frontiers_.end(), std::mem_fn(&Frontier::empty))) {
-      return false;
-    }
-    const int all = lattice_.chunks();
-    const double tighter = std::pow(space_.settings.effort, -0.125);
-    const double spacing = level_.rotations.spacing_radians();
-    const double finest = space_.ladder.back().rotations.spacing_radians();
-    const double turn_target = std::min(finest, tighter * kDeviationsPerStep * AngleDeviation(all));
-    const double shift_target = std::min(TUNE(SHIFTBAND, 1) * space_.ShiftSpacingFor(finest),
-                                         tighter * kShiftDeviationsPerStep * ShiftDeviation(all));
-    const int rungs_left = std::max<int>(0, space_.ladder.size() - 1 - level_.depth);
-    const double beyond = std::min(spacing, finest) / turn_target;
-    const int splits_beyond = beyond < kSlack ? 0 : std::ceil(std::log(beyond) / std::log(kLargestSplit));
-    int splits = rungs_left + splits_beyond;
-    const double shift_excess = std::max(1.0, level_.shift_spacing_angstrom / shift_target);
-    if (splits == 0 && shift_excess > kSlack) splits = 1;
-
-    const int useful =
-        splits == 0 ? all
-                    : std::min(space_.ChunksFor(level_.rotations),
-                               std::max<int>(chunks_, all * std::pow(spacing / turn_target, -TUNE(LAG, 1.5))));
-    if (useful > (splits == 0 ? 1 : TUNE(WORTH, 2)) * chunks_) {
-      const double growth = static_cast<double>(useful) / chunks_;
-      const int steps = std::ceil(std::log(growth) / std::log(TUNE(GROW, 3)));
-      const int next = steps > 1 ? std::lround(chunks_ * std::pow(growth, 1.0 / steps)) : useful;
-      Prune(next - chunks_);
-      Extend(next);
-      if (next == all && TUNE(ENDGROW, 1)) Grow(0);
-      return true;
-    }
-    if (splits == 0) return false;
-
-    Level next{rungs_left > 0 ? space_.ladder[level_.depth + 1].rotations
-                              : RotationLattice(spacing / std::pow(std::max(beyond, 1.0), 1.0 / splits)),
-               level_.shift_spacing_angstrom / std::pow(shift_excess, 1.0 / splits),
-               level_.depth + 1};
-    const int chunks = std::min<int>(std::ceil(chunks_ * TUNE(FIRST, 2)), space_.ChunksFor(next.rotations));
-    Prune(chunks * std::pow(spacing / next.rotations.spacing_radians(), 2));
-    level_ = std::move(next);
-    for (Frontier& frontier : frontiers_) frontier.Split(level_);
-    Extend(chunks);
-    Grow(splits == 1 ? TUNE(DEPTH, 2) : TUNE(MIDDEPTH, 0.5));
-    return true;
   }
 
   PoseIntegral Finish() {
@@ -206,36 +243,36 @@ class Search {
       const ModelGroup& group = frontier.group();
       const Lanes total = frontier.LogTotal();
       for (int lane = group.first_lane; lane < group.end_lane; ++lane) {
-        integral.log_likelihood[group.block->first_model + lane] = total[lane];
-        if (total[lane] > best && frontier.Best(lane).norm > 0) {
-          best = total[lane];
-          integral.best = frontier.Best(lane);
-        }
+        const int model = group.block->first_model + lane;
+        integral.log_likelihood[model] = total[lane];
+        if (total[lane] <= best) continue;
+        best = total[lane];
+        integral.best = frontier.Best(lane);
+        integral.best.model = model;
       }
     }
-    const Hypothesis& peak = integral.best;
-    const double signal = peak.correlation * peak.correlation / std::max(peak.norm, 1e-300);
+    const double signal2 = std::max(std::pow(integral.best.SignalToNoise(), 2), 1.0);
     integral.focus_width_angstrom2 =
-        std::sqrt(moments_.back().power / moments_.back().frequency4 / std::max(signal, 1.0));
+        std::sqrt(moments_.back().power / moments_.back().frequency4 / signal2);
     return integral;
   }
 
   const SearchSpace& space_;
-  const FrequencyLattice& lattice_;
-  ImageSamples samples_;
+  const Tolerances& tolerances_;
+  int all_chunks_;
   std::vector<Moments> moments_;
   std::vector<Frontier> frontiers_;
-  bool wants_draws_ = false;
   Level level_;
   int chunks_;
-  double amplitude2_ = 0;  // The squared contrast of the highest peak.
+  double contrast2_ = 0;  // Of the highest peak.
 };
 
 }  // namespace
 
-PoseIntegral IntegratePoses(const SearchSpace& space, const FilteredImage& image,
+PoseIntegral IntegratePoses(const SearchSpace& space, const Tolerances& tolerances,
+                            const FilteredImage& image,
                             const std::optional<Rotation>& prior_rotation, Draws* draws) {
-  return Search(space, image, prior_rotation, draws).Run();
+  return Search(space, tolerances, image, prior_rotation, draws).Run();
 }
 
 }  // namespace thaw::likelihood

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "worker/stages/likelihood/frontier.h"
+#include "worker/stages/likelihood/tolerances.h"
 
 namespace thaw::likelihood {
 
@@ -21,7 +22,8 @@ struct PoseIntegral {
 };
 
 // A local search needs `prior_rotation`. `draws` may be null.
-PoseIntegral IntegratePoses(const SearchSpace& space, const FilteredImage& image,
+PoseIntegral IntegratePoses(const SearchSpace& space, const Tolerances& tolerances,
+                            const FilteredImage& image,
                             const std::optional<Rotation>& prior_rotation, Draws* draws);
 
 }  // namespace thaw::likelihood

@@ -6,7 +6,6 @@
 
 #include "proto/status_macros.h"
 #include "worker/compute/parallel.h"
-#include "worker/compute/tune.h"
 #include "worker/imaging/spectrum.h"
 #include "worker/stages/likelihood/particle_search.h"
 
@@ -58,7 +57,8 @@ class CpuScorer : public Scorer {
 
   std::vector<float> Render(const Particle& particle, const ParticleScore& score) const override {
     HalfSpectrum spectrum(settings_.box_pixels);
-    const auto lattice = FrequencyLattice::Square(settings_.box_pixels * settings_.pixel_angstrom, Band());
+    const auto lattice =
+        FrequencyLattice::Square(settings_.box_pixels * settings_.pixel_angstrom, Band());
     const auto paint = [&](const ModelBlock& block, int lane) {
       const std::vector<std::complex<float>> values =
           Project(block, lane, lattice, score.pose,
@@ -87,9 +87,11 @@ class CpuScorer : public Scorer {
   absl::StatusOr<std::shared_ptr<const Tile>> BuildTile(std::span<const int> listed) const {
     auto tile = std::make_shared<Tile>();
     THAW_ASSIGN_OR_RETURN(tile->blocks, BuildBlocks(settings_, models_, survey_, listed, Band()));
-    const double grid_bytes = tile->blocks.size() * Projector::Bytes(survey_.radius_angstrom, Band());
-    THAW_ASSIGN_OR_RETURN(tile->space,
-                          SearchSpace::Create(settings_, calibration_, survey_, tile->blocks, std::min(TUNE(CACHE, 1.7e9), settings_.template_bytes - grid_bytes)));
+    const double grid_bytes =
+        tile->blocks.size() * Projector::Bytes(survey_.radius_angstrom, Band());
+    THAW_ASSIGN_OR_RETURN(
+        tile->space, SearchSpace::Create(settings_, calibration_, survey_, tile->blocks,
+                                         std::max(0.0, settings_.template_bytes - grid_bytes)));
     return tile;
   }
 
@@ -110,7 +112,7 @@ class CpuScorer : public Scorer {
       score.pose.origin_x_angstrom += particle.pose->origin_x_angstrom;
       score.pose.origin_y_angstrom += particle.pose->origin_y_angstrom;
     }
-    score.signal_to_noise = best.norm > 0 ? best.correlation / std::sqrt(best.norm) : 0;
+    score.signal_to_noise = best.SignalToNoise();
     score.defocus_change_angstrom = integral.defocus_change_angstrom;
   }
 

@@ -7,17 +7,18 @@
 #include "proto/status_macros.h"
 #include "worker/compute/cpu/slices.h"
 #include "worker/compute/parallel.h"
-#include "worker/compute/tune.h"
+#include "worker/stages/likelihood/tolerances.h"
 
 namespace thaw::likelihood {
 namespace {
 
 // Neighbouring lattice points differ by this phase, at the band's edge and the typical lever.
-#define kPhasePerStep TUNE(PHASE, 1.3)
+constexpr double kPhasePerStep = 1.3;
 // The first level's band, as the phase across the lever.
-#define kCoarsePhase TUNE(COARSE, 7)
-// Shifts less likely than this are not searched.
-#define kShiftTail TUNE(TAIL, 2e-3)
+constexpr double kCoarsePhase = 8.5;
+// A level may use this much more band than its spacing can follow, and the last one this much.
+constexpr double kBandStretch = 1.3;
+constexpr double kLastStretch = 1.45;
 // A group's models correlate at least this well with its first, in the first level's band.
 constexpr double kGroupCorrelation = 0.75;
 // The first level's size, in cells, is bounded by making it coarser.
@@ -86,7 +87,8 @@ double BandWithOrientation(const Survey& survey, const FrequencyLattice& lattice
   return std::clamp(band, CoarseBand(survey), 2 * CoarseBand(survey));
 }
 
-void AddGroups(const ModelBlock& block, int block_index, std::span<const float> weight, SearchSpace& space) {
+void AddGroups(const ModelBlock& block, int block_index, std::span<const float> weight,
+               SearchSpace& space) {
   std::vector<SliceValues> slices;
   for (const Rotation& rotation : SampleRotations()) {
     slices.push_back(
@@ -128,8 +130,8 @@ ShiftPrior WidenedPrior(ShiftPrior prior, std::span<const ModelBlock> blocks) {
 void LayFirstLevel(double band_per_angstrom, const std::vector<Rotation>& group,
                    const ShiftPrior& prior, double reach_angstrom, SearchSpace& space) {
   double spacing = space.SpacingForBand(band_per_angstrom);
-  space.shift_spacing_angstrom = 1 / std::hypot(1 / space.ShiftSpacingFor(spacing),
-                                                1 / (TUNE(PRIORSTEP, 2) * prior.scale_angstrom));
+  space.shift_spacing_angstrom =
+      1 / std::hypot(1 / space.ShiftSpacingFor(spacing), 1 / (2 * prior.scale_angstrom));
   if (const std::optional<double> sigma = space.settings.local_sigma_degrees) {
     spacing = std::min(spacing, 1.5 * Radians(*sigma));
   }
@@ -158,8 +160,8 @@ void LayFirstLevel(double band_per_angstrom, const std::vector<Rotation>& group,
 void LayLadder(int blocks, double cache_bytes, SearchSpace& space) {
   const FrequencyLattice& lattice = space.filter.lattice();
   const double first = space.rotations.spacing_radians();
-  const double last = TUNE(BANDSTEP, 1.4) * space.SpacingForBand(lattice.BandOf(lattice.chunks())) *
-                      std::pow(space.settings.effort, -0.125);
+  const double last = kLastStretch * space.SpacingForBand(lattice.BandOf(lattice.chunks())) *
+                      Tolerances(space.settings.effort).spacing_factor;
   const int splits = std::max(0.0, std::ceil(std::log2(first / last) - 0.3));
   for (int split = 0; split <= splits; ++split) {
     SharedLevel level{
@@ -214,7 +216,8 @@ double SearchSpace::BandForSpacing(double spacing_radians) const {
 }
 
 int SearchSpace::ChunksFor(const RotationLattice& level) const {
-  return std::max(chunks, filter.lattice().ChunksFor(TUNE(LEVELBAND, 1.2) * BandForSpacing(level.spacing_radians())));
+  return std::max(
+      chunks, filter.lattice().ChunksFor(kBandStretch * BandForSpacing(level.spacing_radians())));
 }
 
 double SearchSpace::ShiftSpacingFor(double spacing_radians) const {
@@ -224,21 +227,22 @@ double SearchSpace::ShiftSpacingFor(double spacing_radians) const {
 absl::StatusOr<SearchSpace> SearchSpace::Create(const Settings& settings,
                                                 const Calibration& calibration,
                                                 const Survey& survey,
-                                                std::span<const ModelBlock> blocks, double cache_bytes) {
+                                                std::span<const ModelBlock> blocks,
+                                                double cache_bytes) {
   THAW_ASSIGN_OR_RETURN(const std::vector<Rotation> group, PointGroup(settings.symmetry));
   const double box_angstrom = settings.box_pixels * settings.pixel_angstrom;
   const ShiftPrior prior{calibration.shift_scale_angstrom, calibration.shift_degrees_of_freedom};
   const ShiftPrior widened = WidenedPrior(prior, blocks);
-  const double reach = std::min(widened.ReachAngstrom(kShiftTail), kFarthestShift * box_angstrom);
-  const double window =
-      TUNE(WINDOW, 1) * 2 * (survey.radius_angstrom + reach);
+  const double reach = std::min(widened.ReachAngstrom(Tolerances(settings.effort).shift_tail),
+                                kFarthestShift * box_angstrom);
+  const double window = 2 * (survey.radius_angstrom + reach);
   SearchSpace space{
       .settings = settings,
       .contrast = calibration.contrast,
       .shift_prior = prior,
       .lever_angstrom = survey.lever_angstrom,
-      .filter = {settings.box_pixels, settings.pixel_angstrom, calibration.noise_spectrum,
-                 window, 1 / calibration.band_limit_angstrom},
+      .filter = {settings.box_pixels, settings.pixel_angstrom, calibration.noise_spectrum, window,
+                 1 / calibration.band_limit_angstrom},
       .rotations = RotationLattice(kPi),
       .unit = AsymmetricUnit({Rotation()}, kPi),
       .model_count = blocks.back().first_model + blocks.back().model_count};
@@ -251,7 +255,9 @@ absl::StatusOr<SearchSpace> SearchSpace::Create(const Settings& settings,
   space.turn_power = spectra.turn_power;
   const Ctf typical_ctf{.defocus_u_angstrom = 15000, .defocus_v_angstrom = 15000};
   const AlignedVector<float> weight =
-      cpu::SampleImage(space.filter.Apply(HalfSpectrum(settings.box_pixels), typical_ctf), lattice.frequencies).weight;
+      cpu::SampleImage(space.filter.Apply(HalfSpectrum(settings.box_pixels), typical_ctf),
+                       lattice.frequencies)
+          .weight;
 
   double band = std::min(BandWithOrientation(survey, lattice, spectra, weight),
                          1 / calibration.band_limit_angstrom);
@@ -262,7 +268,8 @@ absl::StatusOr<SearchSpace> SearchSpace::Create(const Settings& settings,
            kMostCoarseCells * std::max(1.0, settings.effort));
 
   LayLadder(blocks.size(), cache_bytes, space);
-  for (size_t index = 0; index < blocks.size(); ++index) AddGroups(blocks[index], index, weight, space);
+  for (size_t index = 0; index < blocks.size(); ++index)
+    AddGroups(blocks[index], index, weight, space);
   if (!settings.local_sigma_degrees)
     THAW_RETURN_IF_ERROR(BuildBanks(survey, widened, weight, space));
   return space;

@@ -21,6 +21,7 @@ struct Plan {
   int box_pixels = 0;
   double pixel_angstrom = 0;
   bool table_has_defocus = true;
+  int64_t particle_count = 0;
   ModelSet models;
   std::vector<int> shard_sizes;
   std::vector<int64_t> pictured_rows;  // For the report; ascending.

@@ -1,5 +1,6 @@
 #include "worker/stages/likelihood/job/settings.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "absl/strings/ascii.h"

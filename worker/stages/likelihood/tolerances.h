@@ -1,0 +1,48 @@
+#pragma once
+
+// Where the pose search stops. At effort 1 a particle's posterior over models lies about 0.01 nat
+// (Kullback–Leibler) from the converged one; every tolerance tightens as the effort grows.
+
+#include <algorithm>
+#include <cmath>
+
+namespace thaw::likelihood {
+
+struct Tolerances {
+  explicit Tolerances(double effort) : effort(effort) {}
+
+  double effort;
+
+  // Scales every final spacing. Trapezoid errors fall so fast that a little is enough.
+  double spacing_factor = std::pow(effort, -0.08);
+  // A peak is resolved when the lattice's step is this many of its deviations.
+  double deviations_per_turn = 2.4 * spacing_factor;
+  double deviations_per_shift = 2.2 * spacing_factor;
+
+  // The share of the mass that one step may settle near a peak.
+  double settled_share = 0.03 / effort;
+  // Where the posterior is diffuse, detail averages out, and a view under this share settles. It is
+  // for one chunk of work and grows with the root of the work.
+  double smallest_share = 3e-3 / effort;
+  // The same for resolving a group's mean into its models, which costs little.
+  double smallest_first_share = 1e-3 / effort;
+  // What one step may spend, in views times chunks.
+  double step_budget = 4e4 * std::max(effort, 0.3);
+  // The nats by which a cell's centre is taken to miss its peak, over the mean miss. At a third of
+  // this, peaks are lost.
+  double margin_factor = 1.1 + 0.2 * std::log(std::max(effort, 1.0));
+
+  // Cells within this many nats of a peak on the last lattice must have their neighbours…
+  double peak_depth = std::max(0.0, 2 + 0.8 * std::log(effort));
+  // … unless their share is smaller than this.
+  double leading_share = 0.012 / effort;
+
+  // A model this far behind the best counts for half, and none for less than `least_importance`.
+  double half_importance_nats = 4;
+  double least_importance = 0.1;
+
+  // The share of the prior on shifts that lies beyond the search.
+  double shift_tail = 2e-3 / std::max(effort, 1.0);
+};
+
+}  // namespace thaw::likelihood

@@ -140,6 +140,7 @@ absl::StatusOr<Work> PlanWork(const LikelihoodOptions& options, TaskContext& con
   Plan& plan = work.plan;
   plan.pixel_angstrom = table.pixel_angstrom;
   plan.table_has_defocus = table.has_defocus;
+  plan.particle_count = table.rows.size();
   THAW_ASSIGN_OR_RETURN(plan.box_pixels, CheckStacks(table_file, table, context));
   const Settings settings = SettingsFor(options, plan);
   THAW_RETURN_IF_ERROR(CheckBand(table, settings));

@@ -19,7 +19,7 @@ namespace {
 // NOLINTBEGIN(bugprone-macro-parentheses)
 THAW_FIELDS(ModelEntry, name, file, index, count, factor, voxel, placement)
 THAW_FIELDS(ModelSet, kind, with_hydrogens, entries)
-THAW_FIELDS(Plan, box, pixel, has_defocus, models, shard_sizes, pictured_rows, notes)
+THAW_FIELDS(Plan, box, pixel, has_defocus, particles, models, shard_sizes, pictured_rows, notes)
 THAW_FIELDS(Batch, table, is_bare_stack, stacks, row_numbers, rows)
 THAW_FIELDS(Calibration, noise, sign, contrast, shift_scale, shift_freedom, band_limit, snr)
 THAW_FIELDS(ParticleScore, log_likelihood, best_model, pose, snr, defocus_change)

@@ -78,7 +78,10 @@ Settings SettingsFor(const LikelihoodOptions& options, const Plan& plan) {
       .local_sigma_degrees = IfGiven(options.local_search(), options.local_width_degrees()),
       .band_limit_angstrom =
           IfGiven(options.has_band_limit_angstrom(), options.band_limit_angstrom()),
-      .effort = options.effort(),
+      // Few particles are read one by one, and their errors do not average out. They get the time
+      // that a few hundred would take.
+      .effort = options.has_effort() ? options.effort()
+                                     : std::clamp(500.0 / plan.particle_count, 1.0, 32.0),
       .seed = options.seed()};
   if (options.integrate_defocus()) {
     double width =

@@ -17,7 +17,7 @@ namespace thaw::likelihood {
 // Refuses a table that lacks what the options need. One without defocus gets the prior's centre.
 absl::StatusOr<io::ParticleTable> ReadTable(const LikelihoodOptions& options, const Inputs& inputs);
 
-// Uses the plan's box, pixel size and table_has_defocus.
+// Uses the plan's box, pixel size, particle count and table_has_defocus.
 Settings SettingsFor(const LikelihoodOptions& options, const Plan& plan);
 
 }  // namespace thaw::likelihood

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <memory>
 #include <vector>
 
 #include "worker/compute/lanes.h"
@@ -10,7 +9,7 @@ namespace thaw {
 
 // The slices of one lattice of views, kept in tiles of one chunk as they are first needed. Reading
 // a tile touches an eighth of the memory that cutting it does, and gives the same bits.
-// Thread-safe. Memory is committed only for tiles that have been filled.
+// Thread-safe. Memory is committed only as tiles are filled.
 class SliceCache {
  public:
   struct Tile : std::array<FourierGrid::Voxel, kChunk> {};
@@ -19,7 +18,10 @@ class SliceCache {
   SliceCache(int views, int chunks)
       : chunks_(chunks),
         states_(size_t{1} * views * chunks),
-        tiles_(std::make_unique_for_overwrite<Tile[]>(states_.size())) {}
+        tiles_(AlignedAllocator<Tile>().allocate(states_.size())) {}
+  ~SliceCache() { AlignedAllocator<Tile>().deallocate(tiles_, states_.size()); }
+  SliceCache(const SliceCache&) = delete;
+  SliceCache& operator=(const SliceCache&) = delete;
 
   // Null unless the tile has been filled.
   const Tile* Find(int view, int chunk) const {
@@ -44,7 +46,7 @@ class SliceCache {
 
   int chunks_;
   std::vector<std::atomic<State>> states_;
-  std::unique_ptr<Tile[]> tiles_;
+  Tile* tiles_;  // Not a vector, which would touch every page.
 };
 
 }  // namespace thaw

@@ -187,9 +187,8 @@ HarmonicBank::HarmonicBank(const Projector& projector, const Lanes& mixture,
   }
 }
 
-cpu::CoarsePeak HarmonicBank::Score(const ImageSamples& image,
-                                    std::span<const ContrastComponent> contrast,
-                                    AlignedVector<Lanes>& log_mass) const {
+void HarmonicBank::Score(const ImageSamples& image, std::span<const ContrastComponent> contrast,
+                         cpu::CoarseScores& scores) const {
   const int points = ring_of_point_.size();
   const int shifts = shift_log_weights_.size();
   const int columns = 2 * templates_.coefficient_count();
@@ -205,8 +204,7 @@ cpu::CoarsePeak HarmonicBank::Score(const ImageSamples& image,
     Multiply(shifts, columns, 2 * points, reinterpret_cast<const float*>(shifted.data()),
              projection_.data(), harmonic.coefficients.data());
   }
-  log_mass.resize(int64_t{templates_.view_blocks()} * templates_.turns * shifts);
-  return cpu::ScoreAllPoses(templates_, harmonic, contrast, log_mass);
+  cpu::ScoreAllPoses(templates_, harmonic, contrast, scores);
 }
 
 }  // namespace thaw

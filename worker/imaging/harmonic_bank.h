@@ -34,9 +34,8 @@ class HarmonicBank {
   HarmonicBank(const Projector& projector, const Lanes& mixture, const FrequencyLattice& lattice,
                const Design& design);
 
-  // Fills log_mass[view block][turn][shift], whose lanes are views.
-  cpu::CoarsePeak Score(const ImageSamples& image, std::span<const ContrastComponent> contrast,
-                        AlignedVector<Lanes>& log_mass) const;
+  void Score(const ImageSamples& image, std::span<const ContrastComponent> contrast,
+             cpu::CoarseScores& scores) const;
 
  private:
   cpu::HarmonicTemplates templates_;

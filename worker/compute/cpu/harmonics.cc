@@ -33,8 +33,8 @@ HWY_INLINE void CorrelateHarmonics(std::span<const int> harmonic_end, const Lane
 
 }  // namespace
 
-CoarsePeak ScoreAllPoses(const HarmonicTemplates& templates, const HarmonicImage& image,
-                         std::span<const ContrastComponent> contrast, std::span<Lanes> log_mass) {
+void ScoreAllPoses(const HarmonicTemplates& templates, const HarmonicImage& image,
+                   std::span<const ContrastComponent> contrast, CoarseScores& scores) {
   const Floats d;
   const int terms = 2 * templates.harmonic_end.size();
   const int coefficients = 2 * templates.coefficient_count();
@@ -43,7 +43,6 @@ CoarsePeak ScoreAllPoses(const HarmonicTemplates& templates, const HarmonicImage
   const int turns = templates.turns;
   AlignedVector<Lanes> amplitudes(terms);
   Vector best_likelihood = Splat(std::numeric_limits<float>::lowest());
-  Vector best_mass = best_likelihood;
 
   for (int block = 0; block < templates.view_blocks(); ++block) {
     for (int lane = 0; lane < kLanes; lane += kWidth) {
@@ -58,11 +57,10 @@ CoarsePeak ScoreAllPoses(const HarmonicTemplates& templates, const HarmonicImage
                            lane, &image.coefficients[shift * coefficients], amplitudes.data());
         const Vector log_weight =
             hn::LoadU(d, &templates.log_weight[block][lane]) + Splat(image.shift_log_weight[shift]);
-        Lanes* out = &log_mass[int64_t{block} * turns * shifts + shift];
+        Lanes* out = &scores.log_mass[int64_t{block} * turns * shifts + shift];
         const auto score = [&](int turn, Vector correlation) HWY_ATTR {
           const Vector likelihood = integral(correlation);
           best_likelihood = hn::Max(best_likelihood, likelihood);
-          best_mass = hn::Max(best_mass, likelihood + log_weight);
           hn::StoreU(likelihood + log_weight, d, &out[turn * shifts][lane]);
         };
         // ψ, −ψ, π + ψ and π − ψ share four partial sums, by the parity of n and of the wave.
@@ -83,9 +81,14 @@ CoarsePeak ScoreAllPoses(const HarmonicTemplates& templates, const HarmonicImage
           score(turns / 2 - 1 - turn, (even_cos - odd_cos) - (even_sin - odd_sin));
         }
       }
+      for (int64_t row = int64_t{block} * turns; row < int64_t{block + 1} * turns; ++row) {
+        const auto [largest, sum] = SumExp(std::span(&scores.log_mass[row * shifts], shifts), lane);
+        hn::StoreU(largest + hn::Log(d, hn::Max(sum, Splat(1))), d,
+                   &scores.log_row_mass[row][lane]);
+      }
     }
   }
-  return {MaxOf(best_likelihood), MaxOf(best_mass)};
+  scores.peak_log_likelihood = MaxOf(best_likelihood);
 }
 
 }  // namespace thaw::cpu::HWY_NAMESPACE
@@ -96,9 +99,11 @@ namespace thaw::cpu {
 
 HWY_EXPORT(ScoreAllPoses);
 
-CoarsePeak ScoreAllPoses(const HarmonicTemplates& templates, const HarmonicImage& image,
-                         std::span<const ContrastComponent> contrast, std::span<Lanes> log_mass) {
-  return HWY_DYNAMIC_DISPATCH(ScoreAllPoses)(templates, image, contrast, log_mass);
+void ScoreAllPoses(const HarmonicTemplates& templates, const HarmonicImage& image,
+                   std::span<const ContrastComponent> contrast, CoarseScores& scores) {
+  scores.log_row_mass.resize(templates.view_blocks() * templates.turns);
+  scores.log_mass.resize(scores.log_row_mass.size() * image.shift_log_weight.size());
+  HWY_DYNAMIC_DISPATCH(ScoreAllPoses)(templates, image, contrast, scores);
 }
 
 }  // namespace thaw::cpu

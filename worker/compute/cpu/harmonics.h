@@ -32,13 +32,13 @@ struct HarmonicImage {
   std::span<const float> shift_log_weight;
 };
 
-struct CoarsePeak {
-  float log_likelihood;
-  float log_mass;
+struct CoarseScores {
+  AlignedVector<Lanes> log_mass;      // [view block][turn][shift]
+  AlignedVector<Lanes> log_row_mass;  // [view block][turn]: summed over shifts.
+  float peak_log_likelihood = 0;
 };
 
-// Fills log_mass[view block][turn][shift].
-CoarsePeak ScoreAllPoses(const HarmonicTemplates& templates, const HarmonicImage& image,
-                         std::span<const ContrastComponent> contrast, std::span<Lanes> log_mass);
+void ScoreAllPoses(const HarmonicTemplates& templates, const HarmonicImage& image,
+                   std::span<const ContrastComponent> contrast, CoarseScores& scores);
 
 }  // namespace thaw::cpu

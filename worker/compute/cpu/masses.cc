@@ -50,12 +50,7 @@ void LogSumExp(std::span<const Lanes> values, Lanes& total, Lanes& peak) {
   const Floats d;
   Lanes sums;
   for (int lane = 0; lane < kLanes; lane += kWidth) {
-    Vector largest = Splat(std::numeric_limits<float>::lowest());
-    for (const Lanes& row : values) largest = hn::Max(largest, hn::LoadU(d, &row[lane]));
-    Vector sum = hn::Zero(d);
-    for (const Lanes& row : values) {
-      sum = sum + Exp(hn::LoadU(d, &row[lane]) - largest);
-    }
+    const auto [largest, sum] = SumExp(values, lane);
     hn::StoreU(largest, d, &peak[lane]);
     hn::StoreU(sum, d, &sums[lane]);
   }
@@ -74,15 +69,12 @@ void LargestShares(std::span<const Lanes> values, const Lanes& reference, std::s
   }
 }
 
-void SumRuns(std::span<const Lanes> values, int run, float reference, std::span<Lanes> sums) {
+void Shares(std::span<const Lanes> values, float reference, std::span<Lanes> shares) {
   const Floats d;
-  for (size_t index = 0; index < sums.size(); ++index) {
+  for (size_t row = 0; row < values.size(); ++row) {
     for (int lane = 0; lane < kLanes; lane += kWidth) {
-      Vector sum = hn::Zero(d);
-      for (const Lanes& row : values.subspan(index * run, run)) {
-        sum = sum + Exp(hn::Min(hn::LoadU(d, &row[lane]) - Splat(reference), hn::Zero(d)));
-      }
-      hn::StoreU(sum, d, &sums[index][lane]);
+      hn::StoreU(Exp(hn::Min(hn::LoadU(d, &values[row][lane]) - Splat(reference), hn::Zero(d))), d,
+                 &shares[row][lane]);
     }
   }
 }
@@ -96,7 +88,7 @@ namespace thaw::cpu {
 HWY_EXPORT(Weigh);
 HWY_EXPORT(LogSumExp);
 HWY_EXPORT(LargestShares);
-HWY_EXPORT(SumRuns);
+HWY_EXPORT(Shares);
 
 float Weigh(std::span<const ContrastComponent> contrast, const ShiftPrior& shift_prior,
             const LaneOffsets& offsets, PoseBatch& batch) {
@@ -113,8 +105,8 @@ void LargestShares(std::span<const Lanes> values, const Lanes& reference, std::s
   HWY_DYNAMIC_DISPATCH(LargestShares)(values, reference, shares);
 }
 
-void SumRuns(std::span<const Lanes> values, int run, float reference, std::span<Lanes> sums) {
-  HWY_DYNAMIC_DISPATCH(SumRuns)(values, run, reference, sums);
+void Shares(std::span<const Lanes> values, float reference, std::span<Lanes> shares) {
+  HWY_DYNAMIC_DISPATCH(Shares)(values, reference, shares);
 }
 
 }  // namespace thaw::cpu

@@ -29,7 +29,7 @@ LogSum LogSumExp(std::span<const Lanes> values);
 // Per row, the largest over lanes of min(1, exp(value − reference)).
 void LargestShares(std::span<const Lanes> values, const Lanes& reference, std::span<float> shares);
 
-// Per lane and run of `run` rows, Σ min(1, exp(value − reference)).
-void SumRuns(std::span<const Lanes> values, int run, float reference, std::span<Lanes> sums);
+// For each value, min(1, exp(value − reference)).
+void Shares(std::span<const Lanes> values, float reference, std::span<Lanes> shares);
 
 }  // namespace thaw::cpu

@@ -187,11 +187,14 @@ HWY_INLINE void CorrelateCells(const Voxel* slice, const Lanes& grid_unit, const
   for (int c = 0; c < Count; ++c) image[c] = rounded.images[cells[c].variant].data();
   for (int lane = 0; lane < kLanes; lane += kWidth) {
     PairSums sums[Count];
-#pragma GCC unroll 2
-    for (int i = 0; i < kChunk; ++i) {
-      const ShortVector value = LoadPairs(slice[i], lane);
+    // GCC copies every sum twice per pass of this loop, so a pass takes several frequencies.
+    for (int first = 0; first < kChunk; first += 8) {
       THAW_UNROLL
-      for (int c = 0; c < Count; ++c) sums[c].Add(value, Broadcast(image[c][i]));
+      for (int i = 0; i < 8; ++i) {
+        const ShortVector value = LoadPairs(slice[first + i], lane);
+        THAW_UNROLL
+        for (int c = 0; c < Count; ++c) sums[c].Add(value, Broadcast(image[c][first + i]));
+      }
     }
     THAW_UNROLL
     for (int c = 0; c < Count; ++c) {
@@ -217,6 +220,7 @@ HWY_INLINE void CorrelateAll(const Voxel* slice, const Lanes& grid_unit, const R
 }
 
 HWY_INLINE void Square(const Voxel* slice, Lanes* power) {
+#pragma GCC unroll 4
   for (int i = 0; i < kChunk; ++i) {
     THAW_UNROLL
     for (int lane = 0; lane < kLanes; lane += kWidth) {

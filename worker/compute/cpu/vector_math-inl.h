@@ -7,6 +7,7 @@
 #define THAW_VECTOR_MATH_INL_H
 #endif
 
+#include <limits>
 #include <span>
 
 #include "hwy/contrib/math/math-inl.h"
@@ -50,6 +51,20 @@ HWY_INLINE Vector Exp(Vector x) {
   const Vector value =
       hn::BitCast(Floats(), hn::BitCast(Ints(), mantissa) + hn::ShiftLeft<23>(whole));
   return hn::IfThenElseZero(x > Splat(-80), value);
+}
+
+struct ScaledSum {
+  Vector largest;
+  Vector sum;  // Σ exp(value − largest)
+};
+
+HWY_INLINE ScaledSum SumExp(std::span<const Lanes> values, int lane) {
+  ScaledSum total{Splat(std::numeric_limits<float>::lowest()), Splat(0)};
+  for (const Lanes& row : values)
+    total.largest = hn::Max(total.largest, hn::LoadU(Floats(), &row[lane]));
+  for (const Lanes& row : values)
+    total.sum = total.sum + Exp(hn::LoadU(Floats(), &row[lane]) - total.largest);
+  return total;
 }
 
 // log(exp(a) + exp(b)) within 0.013, at a fifth of the exact cost.

@@ -24,7 +24,7 @@ struct Round {
   double band_over_coarse;  // At most.
 };
 
-constexpr std::array<Round, 4> kRounds = {{{0.1, 1.5}, {0.15, 2.5}, {0.25, 5}, {1, HUGE_VAL}}};
+constexpr std::array<Round, 4> kRounds = {{{0.08, 1.5}, {0.12, 2}, {0.25, 3}, {1, HUGE_VAL}}};
 constexpr int kFewestParticles = 24;
 // Evenly spaced models stand for a longer list.
 constexpr int kMostModels = kLanes;
@@ -257,7 +257,7 @@ class Calibrator {
 
 }  // namespace
 
-int CalibrationSubsetSize(const Settings& settings) { return settings.defocus ? 96 : 512; }
+int CalibrationSubsetSize(const Settings& settings) { return settings.defocus ? 64 : 384; }
 
 absl::StatusOr<Calibration> Calibrate(const Settings& settings, const Models& models,
                                       std::span<const Particle> subset,

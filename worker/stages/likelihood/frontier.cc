@@ -8,6 +8,8 @@
 namespace thaw::likelihood {
 namespace {
 
+// Terms this far under their sum are not worth an exponential.
+constexpr float kNegligibleNats = 12;
 // A local search covers this many deviations of its prior.
 constexpr double kLocalReach = 3.8;
 
@@ -70,51 +72,56 @@ void Frontier::Enter(const Level& level) {
 }
 
 void Frontier::StartGlobal(const ImageSamples& samples, absl::FunctionRef<Pruning(double)> prune) {
-  thread_local AlignedVector<Lanes> log_mass;
-  thread_local AlignedVector<Lanes> sums;
-  const cpu::CoarsePeak peak = group_.bank->Score(samples, space_.contrast, log_mass);
-  const Pruning pruning = prune(peak.log_likelihood);
+  thread_local cpu::CoarseScores scores;
+  thread_local AlignedVector<Lanes> row_shares;
+  group_.bank->Score(samples, space_.contrast, scores);
+  const Pruning pruning = prune(scores.peak_log_likelihood);
+  const auto log_total = [](const cpu::LogSum& by_lane) {
+    return std::accumulate(by_lane.total.begin(), by_lane.total.end(), -HUGE_VAL, LogAddExp);
+  };
+  const cpu::LogSum all = cpu::LogSumExp(scores.log_row_mass);
+  const float peak = *std::max_element(all.largest.begin(), all.largest.end());
+  const float reference = log_total(all) - pruning.margin;
+  row_shares.resize(scores.log_row_mass.size());
+  cpu::Shares(scores.log_row_mass, reference, row_shares);
+
   const int shifts = space_.shifts.size();
   const int turns = level_.rotations.turns();
-  const auto log_total = [] {
-    const Lanes by_lane = cpu::LogSumExp(log_mass).total;
-    return std::accumulate(by_lane.begin(), by_lane.end(), -HUGE_VAL, LogAddExp);
-  };
-  const float reference = log_total() - pruning.margin;
-  sums.resize(log_mass.size() / shifts);
-  cpu::SumRuns(log_mass, shifts, reference, sums);
-  std::vector<float> shares(space_.views.size());
-  for (size_t view = 0; view < shares.size(); ++view) {
-    for (int turn = 0; turn < turns; ++turn) {
-      shares[view] += sums[view / kLanes * turns + turn][view % kLanes];
-    }
+  std::vector<float> shares(row_shares.size() / turns * kLanes);
+  for (size_t row = 0; row < row_shares.size(); ++row) {
+    for (int lane = 0; lane < kLanes; ++lane)
+      shares[row / turns * kLanes + lane] += row_shares[row][lane];
   }
-  // The highest cell is refined however flat the posterior, so that there is a best pose.
-  const float peak_share = 0.99F * std::exp(std::min(peak.log_mass - reference, 0.0F));
   const float cut_off = CutOff(shares, pruning);
-  const float least_log_mass =
-      std::min<float>(reference + std::log(pruning.cell_cost * cut_off), peak.log_mass);
-
-  const float least_share = 0.99F * std::exp(std::min(least_log_mass - reference, 0.0F));
+  const float least = reference + std::log(pruning.cell_cost * cut_off);
 
   std::vector<int> kept;
-  for (size_t index = 0; index < shares.size() * turns; ++index) {
-    const int view = index / turns;
-    const int row = view / kLanes * turns + index % turns;
+  for (size_t view = 0; view < space_.views.size(); ++view) {
     const int lane = view % kLanes;
-    if (sums[row][lane] < (shares[view] < cut_off ? peak_share : least_share)) continue;
-    kept.clear();
-    for (int shift = 0; shift < shifts; ++shift) {
-      float& value = log_mass[int64_t{row} * shifts + shift][lane];
-      if (value < (shares[view] < cut_off ? peak.log_mass : least_log_mass)) continue;
-      kept.push_back(shift);
-      value = -HUGE_VALF;
-    }
+    // The highest orientation is refined however flat the posterior, so that there is a best pose.
+    if (shares[view] < cut_off && all.largest[lane] < peak) continue;
     RotationLattice::Point point = space_.views[view];
-    point.turn = row % turns;
-    AddOrientation(point, kept);
+    for (point.turn = 0; point.turn < turns; ++point.turn) {
+      const int64_t row = view / kLanes * turns + point.turn;
+      float& log_row_mass = scores.log_row_mass[row][lane];
+      if (log_row_mass < peak && (shares[view] < cut_off || log_row_mass < least)) continue;
+      const float least_here =
+          log_row_mass < peak ? least : std::min<float>(least, peak - std::log(2 * shifts));
+      kept.clear();
+      float left = 0;
+      for (int shift = 0; shift < shifts; ++shift) {
+        const float value = scores.log_mass[row * shifts + shift][lane];
+        if (value >= least_here) {
+          kept.push_back(shift);
+        } else if (value > log_row_mass - kNegligibleNats) {
+          left += std::exp(value - log_row_mass);
+        }
+      }
+      log_row_mass += std::log(left);
+      AddOrientation(point, kept);
+    }
   }
-  log_settled_.fill(log_total());
+  log_settled_.fill(log_total(cpu::LogSumExp(scores.log_row_mass)));
 }
 
 void Frontier::StartLocal() {
@@ -419,7 +426,7 @@ void Frontier::DrawFrom(const Lanes& log_mass) {
       for (size_t cell = cumulative.size(); cell < batch_.log_mass.size(); ++cell) {
         const float relative = batch_.log_mass[cell][lane] - log_mass[lane];
         cumulative.push_back((cell > 0 ? cumulative.back() : 0) +
-                             (relative > -20 ? std::exp(relative) : 0));
+                             (relative > -kNegligibleNats ? std::exp(relative) : 0));
       }
       const auto drawn = std::lower_bound(cumulative.begin(), cumulative.end(),
                                           (1 - uniform()) * cumulative.back());

@@ -190,7 +190,7 @@ class Search {
     Prune(chunks - chunks_);
     Extend(chunks);
     // Detail can move a peak, most of all that of a model that fits in part.
-    if (chunks == all_chunks_) Grow(tolerances_.peak_depth - 2);
+    if (chunks == all_chunks_ && tolerances_.final_depth > 0) Grow(tolerances_.final_depth);
   }
 
   void Split(const Plan& plan) {

@@ -20,8 +20,11 @@ constexpr double kCoarsePhase = 8.5;
 constexpr double kBandStretch = 1.3;
 constexpr double kLastStretch = 1.45;
 // A group's models correlate at least this well with its first, in the first level's band.
-constexpr double kGroupCorrelation = 0.75;
-// The first level's size, in cells, is bounded by making it coarser.
+constexpr double kGroupCorrelation = 0.6;
+// A first level with more than the modest number of cells gives up some of its band, down to this
+// share; one with more than the most gives up as much as it must.
+constexpr double kModestCoarseCells = 6e5;
+constexpr double kLeanestCoarseShare = 0.82;
 constexpr double kMostCoarseCells = 6e6;
 // Views whose weight in the asymmetric unit is below this share are not searched.
 constexpr double kSmallestViewShare = 0.005;
@@ -261,11 +264,13 @@ absl::StatusOr<SearchSpace> SearchSpace::Create(const Settings& settings,
 
   double band = std::min(BandWithOrientation(survey, lattice, spectra, weight),
                          1 / calibration.band_limit_angstrom);
-  do {
+  const double modest_band = kLeanestCoarseShare * band;
+  for (;; band *= 0.96) {
     LayFirstLevel(band, group, widened, reach, space);
-    band *= 0.95;
-  } while (1.0 * space.views.size() * space.rotations.turns() * space.shifts.size() >
-           kMostCoarseCells * std::max(1.0, settings.effort));
+    const double cells = 1.0 * space.views.size() * space.rotations.turns() * space.shifts.size();
+    if (cells < settings.effort * (band > modest_band ? kModestCoarseCells : kMostCoarseCells))
+      break;
+  }
 
   LayLadder(blocks.size(), cache_bytes, space);
   for (size_t index = 0; index < blocks.size(); ++index)

@@ -34,6 +34,8 @@ struct Tolerances {
 
   // Cells within this many nats of a peak on the last lattice must have their neighbours…
   double peak_depth = std::max(0.0, 2 + 0.8 * std::log(effort));
+  // … as must those within this many once all the detail is in, if it is positive…
+  double final_depth = peak_depth - 2.5;
   // … unless their share is smaller than this.
   double leading_share = 0.012 / effort;
 

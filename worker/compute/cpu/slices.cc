@@ -184,7 +184,12 @@ HWY_INLINE void CorrelateCells(const Voxel* slice, const Lanes& grid_unit, const
   const Floats d;
   const int32_t* image[Count];
   THAW_UNROLL
-  for (int c = 0; c < Count; ++c) image[c] = rounded.images[cells[c].variant].data();
+  for (int c = 0; c < Count; ++c) {
+    image[c] = rounded.images[cells[c].variant].data();
+    __builtin_prefetch(&correlation[cells[c].cell]);
+    THAW_UNROLL
+    for (int i = 16; i < kChunk; i += 16) __builtin_prefetch(image[c] + i);
+  }
   for (int lane = 0; lane < kLanes; lane += kWidth) {
     PairSums sums[Count];
     // GCC copies every sum twice per pass of this loop, so a pass takes several frequencies.

@@ -16,7 +16,7 @@ constexpr double kLargestSplit = 2.2;
 constexpr double kLargestExtension = 3;
 // The bookkeeping of a step costs as much as this many chunks, and a cell this much of a view.
 constexpr double kOverheadChunks = 4;
-constexpr double kCellCost = 0.05;
+constexpr double kCellCost = 0.07;
 // Above this squared signal, detail can single out a pose that low frequencies left in a crowd.
 constexpr double kDecisiveSignal2 = 60;
 // Interpolation errors outweigh the noise beyond this, so finer lattices would gain nothing.

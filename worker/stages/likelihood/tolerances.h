@@ -23,7 +23,7 @@ struct Tolerances {
   double settled_share = 0.03 / effort;
   // Where the posterior is diffuse, detail averages out, and a view under this share settles. It is
   // for one chunk of work and grows with the root of the work.
-  double smallest_share = 3e-3 / effort;
+  double smallest_share = 4e-3 / effort;
   // The same for resolving a group's mean into its models, which costs little.
   double smallest_first_share = 1e-3 / effort;
   // What one step may spend, in views times chunks.
@@ -37,7 +37,7 @@ struct Tolerances {
   // … as must those within this many once all the detail is in, if it is positive…
   double final_depth = peak_depth - 2.5;
   // … unless their share is smaller than this.
-  double leading_share = 0.012 / effort;
+  double leading_share = 0.015 / effort;
 
   // A model this far behind the best counts for half, and none for less than `least_importance`.
   double half_importance_nats = 4;

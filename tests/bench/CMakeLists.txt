@@ -3,3 +3,7 @@ find_package(benchmark CONFIG REQUIRED)
 add_executable(sampling_bench sampling_bench.cc)
 set_target_properties(sampling_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 target_link_libraries(sampling_bench PRIVATE thaw_sampler benchmark::benchmark_main)
+
+add_executable(agreement_bench agreement_bench.cc)
+set_target_properties(agreement_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_link_libraries(agreement_bench PRIVATE thaw_exhaustive_integral thaw_likelihood_job)

@@ -1,0 +1,122 @@
+#include "worker/stages/likelihood/scorer.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "hwy/targets.h"
+#include "tests/support/blob_scene.h"
+#include "tests/support/exhaustive_integral.h"
+#include "tests/support/files.h"
+#include "worker/imaging/rotation_lattice.h"
+
+namespace thaw::likelihood {
+namespace {
+
+std::vector<ParticleScore> Score(const BlobScene& scene, std::span<const Particle> particles) {
+  const auto scorer = Must(Scorer::Create(scene.settings, scene.TrueCalibration(), scene.Models()));
+  return Must(scorer->Score(particles, [](double) { return true; }));
+}
+
+std::vector<std::vector<double>> Matrix(const std::vector<ParticleScore>& scores) {
+  std::vector<std::vector<double>> matrix(scores.size());
+  std::ranges::transform(scores, matrix.begin(), &ParticleScore::log_likelihood);
+  return matrix;
+}
+
+TEST(ExhaustiveIntegral, PriorsIntegrateToOneWhenTheImageSaysNothing) {
+  BlobScene scene{.signal_to_noise = 1e-3, .band_limit_angstrom = 40};
+  scene.settings.defocus = DefocusPrior{1000};
+  const ModelTransform model(Must(scene.Models().load(0)), 1 / scene.band_limit_angstrom);
+  const ExhaustiveGrid grid{.rotation_degrees = 20, .margin_nats = 0, .coarse_margin_nats = 0};
+  const auto integrate = [&] {
+    return IntegrateExhaustively(scene.settings, scene.TrueCalibration(), model,
+                                 scene.Particles(1)[0], grid)
+        .log_likelihood;
+  };
+  EXPECT_NEAR(integrate(), 0, 0.01);
+  scene.settings.local_sigma_degrees = 12;
+  EXPECT_NEAR(integrate(), 0, 0.03);
+}
+
+TEST(ExhaustiveIntegral, AFinerGridWithWiderMarginsChangesNothing) {
+  const BlobScene scene;
+  const ModelTransform model(Must(scene.Models().load(1)), 1 / scene.band_limit_angstrom);
+  const auto integrate = [&](const ExhaustiveGrid& grid) {
+    return IntegrateExhaustively(scene.settings, scene.TrueCalibration(), model,
+                                 scene.Particles(1)[0], grid)
+        .log_likelihood;
+  };
+  EXPECT_NEAR(integrate({}),
+              integrate({.rotation_degrees = 9, .shift_angstrom = 2, .margin_nats = 12}), 0.02);
+}
+
+TEST(Scorer, FindsTheModelAndPoseOfClearParticles) {
+  const BlobScene scene{.signal_to_noise = 60};
+  const std::vector<Particle> particles = scene.Particles(6);
+  const std::vector<ParticleScore> scores = Score(scene, particles);
+  for (size_t i = 0; i < particles.size(); ++i) {
+    const Pose& truth = *particles[i].pose;
+    EXPECT_EQ(scores[i].best_model, i % 3);
+    EXPECT_LT(std::sqrt(SquaredDistance(RotationOf(scores[i].pose), RotationOf(truth))),
+              Radians(6));
+    EXPECT_NEAR(scores[i].pose.origin_x_angstrom, truth.origin_x_angstrom, 1);
+    EXPECT_NEAR(scores[i].pose.origin_y_angstrom, truth.origin_y_angstrom, 1);
+  }
+}
+
+TEST(Scorer, BlankImageHasNoScore) {
+  const BlobScene scene;
+  std::vector<Particle> particles = scene.Particles(2);
+  std::ranges::fill(particles[0].image, 7);
+  const std::vector<ParticleScore> scores = Score(scene, particles);
+  for (const double value : scores[0].log_likelihood) EXPECT_TRUE(std::isnan(value));
+  for (const double value : scores[1].log_likelihood) EXPECT_TRUE(std::isfinite(value));
+}
+
+TEST(Scorer, ThreadsAndBatchingChangeNoBit) {
+  const BlobScene scene = BlobScene::WithModels(19);
+  const std::vector<Particle> particles = scene.Particles(12);
+  const int threads = omp_get_max_threads();
+  omp_set_num_threads(1);
+  const auto alone = Matrix(Score(scene, particles));
+  omp_set_num_threads(2);
+  EXPECT_EQ(Matrix(Score(scene, particles)), alone);
+  omp_set_num_threads(threads);
+
+  // Backwards, so that the scorer's caches fill in another order.
+  const auto scorer = Must(Scorer::Create(scene.settings, scene.TrueCalibration(), scene.Models()));
+  for (int i = particles.size() - 1; i >= 0; --i) {
+    const auto scores = Must(scorer->Score({&particles[i], 1}, [](double) { return true; }));
+    EXPECT_EQ(scores[0].log_likelihood, alone[i]) << "particle " << i;
+  }
+}
+
+TEST(Scorer, EveryInstructionSetAgrees) {
+  const BlobScene scene = BlobScene::WithModels(19);
+  const std::vector<Particle> particles = scene.Particles(4);
+  const auto expected = Matrix(Score(scene, particles));
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    // The kernels are built for none of these.
+    if ((target & (HWY_SCALAR | HWY_EMU128)) != 0) continue;
+    hwy::SetSupportedTargetsForTest(target);
+    const auto matrix = Matrix(Score(scene, particles));
+    for (size_t i = 0; i < matrix.size(); ++i) {
+      for (size_t model = 0; model < matrix[i].size(); ++model) {
+        EXPECT_NEAR(matrix[i][model], expected[i][model], 0.01) << hwy::TargetName(target);
+      }
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST(Scorer, StopsWhenCancelled) {
+  const BlobScene scene;
+  const auto scorer = Must(Scorer::Create(scene.settings, scene.TrueCalibration(), scene.Models()));
+  EXPECT_TRUE(
+      absl::IsCancelled(scorer->Score(scene.Particles(4), [](double) { return false; }).status()));
+}
+
+}  // namespace
+}  // namespace thaw::likelihood

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ctime>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -97,7 +98,8 @@ absl::StatusOr<DataSet> Trpv1(const fs::path& data) {
   return set;
 }
 
-// The stack states no optics, and the prior on defocus is the default for such a stack.
+// The stack states no optics, and the prior on defocus is the default for such a stack. The band is
+// set, since at full detail the exhaustive integral is out of reach.
 absl::StatusOr<DataSet> Frh20(const fs::path& data) {
   const fs::path folder = data / "bioem/frh20";
   THAW_ASSIGN_OR_RETURN(DataSet set, ReadParticles(folder / "particles.mrcs",
@@ -106,6 +108,7 @@ absl::StatusOr<DataSet> Frh20(const fs::path& data) {
     particle.ctf.defocus_u_angstrom = particle.ctf.defocus_v_angstrom = 20000;
   }
   set.settings.defocus = DefocusPrior{10000};
+  set.settings.band_limit_angstrom = 8;
   set.models.names = {"MODEL_1", "MODEL_2"};
   std::vector<ScattererModel> models;
   std::vector<Outline> outlines;
@@ -124,7 +127,12 @@ absl::StatusOr<DataSet> Frh20(const fs::path& data) {
     maps.push_back(ModelDensity(models[index], 2 * set.settings.pixel_angstrom));
   }
   set.models.load = [maps](int index) { return maps[index]; };
-  set.grid = {.rotation_degrees = 7.5, .shift_angstrom = 3, .defocus_angstrom = 2000};
+  set.grid = {.rotation_degrees = 7.5,
+              .shift_angstrom = 3,
+              .defocus_angstrom = 2000,
+              .margin_nats = 9,
+              .coarse_margin_nats = 8,
+              .tolerance_nats = 0.03};
   return set;
 }
 
@@ -144,8 +152,12 @@ absl::StatusOr<std::vector<ParticleScore>> ScoreFast(const DataSet& set,
                                                      double effort) {
   Settings settings = set.settings;
   settings.effort = effort;
+  const std::clock_t start = std::clock();
   THAW_ASSIGN_OR_RETURN(const auto scorer, Scorer::Create(settings, calibration, set.models));
-  return scorer->Score(set.particles, [](double) { return true; });
+  auto scores = scorer->Score(set.particles, [](double) { return true; });
+  std::cerr << absl::StrFormat("The fast search took %.1f CPU s at effort %g.\n",
+                               1.0 * (std::clock() - start) / CLOCKS_PER_SEC, effort);
+  return scores;
 }
 
 // By particle, then model. With defocus as a sixth dimension the whole grid is out of reach, so it

@@ -17,13 +17,10 @@ constexpr double kPadding = 2.1;
 MatchedFilter::MatchedFilter(int box_pixels, double pixel_angstrom,
                              std::span<const double> noise_spectrum, double disc_diameter_angstrom,
                              double band_per_angstrom)
-    : lattice_(FrequencyLattice::Hexagonal(disc_diameter_angstrom, band_per_angstrom)),
-      // Cropping mixes neighbouring frequencies, so the box supplies a little beyond the band.
-      box_lattice_(
-          FrequencyLattice::Square(box_pixels * pixel_angstrom,
-                                   std::min(band_per_angstrom + 1.5 / disc_diameter_angstrom,
-                                            (box_pixels - 1) / 2 / (box_pixels * pixel_angstrom)))),
-      box_size_(FastFftSize(2 * (band_per_angstrom + 2 / disc_diameter_angstrom) *
+    : lattice_(FrequencyLattice::Hexagonal(disc_diameter_angstrom,
+                                           CroppedBand(band_per_angstrom, disc_diameter_angstrom))),
+      box_lattice_(FrequencyLattice::Square(box_pixels * pixel_angstrom, band_per_angstrom)),
+      box_size_(FastFftSize(2 * (lattice_.BandOf(lattice_.chunks()) + 1.5 / disc_diameter_angstrom) *
                             box_lattice_.period_angstrom)),
       padded_size_(FastFftSize(kPadding * box_size_ * disc_diameter_angstrom /
                                box_lattice_.period_angstrom)),

@@ -17,6 +17,11 @@
 
 namespace thaw {
 
+// Cropping spreads each frequency over its neighbours, so templates are needed a little further.
+inline double CroppedBand(double band_per_angstrom, double diameter_angstrom) {
+  return band_per_angstrom + 2 / diameter_angstrom;
+}
+
 // Thread-safe.
 class MatchedFilter {
  public:

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "worker/compute/cpu/slices.h"
+#include "worker/imaging/matched_filter.h"
 
 namespace thaw {
 namespace {
@@ -16,6 +17,7 @@ constexpr double kOuterPeriod = 2;
 // The grids without their voxels.
 std::vector<FourierGrid> PlanGrids(double radius_angstrom, double band_per_angstrom) {
   const double diameter = 2 * radius_angstrom;
+  band_per_angstrom = CroppedBand(band_per_angstrom, diameter);
   const auto plan = [](double period, double band) {
     return FourierGrid{.period_angstrom = static_cast<float>(period),
                        .radius = static_cast<int>(band * period) + 2};

@@ -19,7 +19,7 @@ struct SliceValues {
 // frequency. So there are two grids: a small one, finely sampled, and a wide one, less so.
 class Projector {
  public:
-  // For bodies within the radius, and frequencies up to the band.
+  // For bodies within the radius, and frequencies up to the band, once cropped.
   Projector(double radius_angstrom, double band_per_angstrom);
 
   static double Bytes(double radius_angstrom, double band_per_angstrom);

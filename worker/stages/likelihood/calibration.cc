@@ -241,7 +241,7 @@ class Calibrator {
     const size_t supported = SupportedShell(shells);
     if (!settings_.band_limit_angstrom && supported + 1 < shells.size()) {
       highest_band_ =
-          std::min(highest_band_, std::max((supported + 0.5) / box_angstrom_, CoarseBand(survey_)));
+          std::min(highest_band_, std::max((supported + 0.5) / box_angstrom_, CoarseBand(survey_) / 3));
     }
   }
 

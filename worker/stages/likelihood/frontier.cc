@@ -38,7 +38,8 @@ float CutOff(std::span<const float> shares, const Pruning& pruning) {
     settled += sums[bin];
     left -= counts[bin];
   }
-  return std::max(floor, std::bit_cast<float>((lowest_bin + bin) << kDroppedBits));
+  // Shares are capped at one, so among those there is nothing to choose by.
+  return std::clamp(std::bit_cast<float>((lowest_bin + bin) << kDroppedBits), std::min(floor, 0.99F), 0.99F);
 }
 
 }  // namespace
@@ -93,7 +94,10 @@ void Frontier::StartGlobal(const ImageSamples& samples, absl::FunctionRef<Prunin
       shares[row / turns * kLanes + lane] += row_shares[row][lane];
   }
   const float cut_off = CutOff(shares, pruning);
-  const float least = reference + std::log(pruning.cell_cost * cut_off);
+  // An orientation brings about sixteen shifts at most.
+  const std::span<const float> by_orientation(row_shares.front().data(), row_shares.size() * kLanes);
+  const Pruning by_count{.smallest_share = pruning.cell_cost * cut_off, .most_views = pruning.most_cells / 16};
+  const float least = reference + std::log(CutOff(by_orientation, by_count));
 
   std::vector<int> kept;
   for (size_t view = 0; view < space_.views.size(); ++view) {
@@ -189,6 +193,10 @@ double Frontier::Score(int first_chunk) {
   const double best =
       cpu::Weigh(space_.contrast, space_.shift_prior, group_.block->offsets, batch_);
   frontier_ = cpu::LogSumExp(batch_.log_mass);
+  const Lanes total = LogTotal();
+  for (int lane = 0; lane < kLanes; ++lane) {
+    highest_log_total_[lane] = std::max(highest_log_total_[lane], total[lane]);
+  }
   return best;
 }
 
@@ -285,11 +293,15 @@ void Frontier::Prune(const Pruning& pruning, const Lanes& log_importance) {
                                                 cell_shares.begin() + orientation.end_cell(), 0.0F);
   }
   const float cut_off = CutOff(shares, pruning);
+  float least = pruning.cell_cost * cut_off;
+  if (std::ssize(cell_shares) > pruning.most_cells) {
+    least = CutOff(cell_shares, {.smallest_share = least, .most_views = pruning.most_cells});
+  }
   std::vector<char> kept(cell_shares.size());
   for (const PoseBatch::Orientation& orientation : batch_.orientations) {
     if (shares[orientation.view] < cut_off) continue;
     for (int cell = orientation.first_cell; cell < orientation.end_cell(); ++cell) {
-      kept[cell] = cell_shares[cell] >= pruning.cell_cost * cut_off;
+      kept[cell] = cell_shares[cell] >= least;
     }
   }
   Keep(kept);

@@ -54,6 +54,7 @@ struct Pruning {
   int most_views = 0;
   // A cell costs this much beside its view, so it is worth keeping at that much smaller a share.
   double cell_cost = 0;
+  int most_cells = 0;
 };
 
 class Frontier {
@@ -84,6 +85,9 @@ class Frontier {
   const ModelGroup& group() const { return group_; }
   // Per lane, over all cells.
   Lanes LogTotal() const;
+  // The highest that it has been.
+  const Lanes& highest_log_total() const { return highest_log_total_; }
+  const Lanes& log_settled() const { return log_settled_; }
   // Per lane, the settled cell of highest density.
   const Hypothesis& Best(int lane) const { return best_[lane]; }
 
@@ -112,6 +116,7 @@ class Frontier {
   std::vector<ShiftPoint> shift_points_;  // Per shift.
   cpu::LogSum frontier_ = cpu::LogSumExp({});
   Lanes log_settled_ = Lanes::Filled(-HUGE_VALF);
+  Lanes highest_log_total_ = Lanes::Filled(-HUGE_VALF);
   std::array<Hypothesis, kLanes> best_;
 };
 

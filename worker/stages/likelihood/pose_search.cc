@@ -14,9 +14,8 @@ namespace {
 constexpr double kSlack = 1.2;
 constexpr double kLargestSplit = 2.2;
 constexpr double kLargestExtension = 3;
-// The bookkeeping of a step costs as much as this many chunks, and a cell this much of a view.
+// The bookkeeping of a step costs as much as this many chunks.
 constexpr double kOverheadChunks = 4;
-constexpr double kCellCost = 0.07;
 // Above this squared signal, detail can single out a pose that low frequencies left in a crowd.
 constexpr double kDecisiveSignal2 = 60;
 // Interpolation errors outweigh the noise beyond this, so finer lattices would gain nothing.
@@ -24,6 +23,9 @@ constexpr double kLargestSignal = 150;
 // The share of a group's signal that its mean may lack, in nats per squared signal.
 constexpr double kGroupMismatch = 0.005;
 constexpr int kMostGrowthRounds = 16;
+// Bounds a thread's memory, at 130 bytes a cell, however flat the posterior.
+constexpr double kMostCells = 2e6;
+constexpr double kLargestTightening = 100;
 
 // Sums of a typical template's whitened power, from the origin to the end of a chunk.
 struct Moments {
@@ -90,6 +92,22 @@ class Search {
     return Finish();
   }
 
+  // After Run: by how many nats the settled cells of a model that matters may be overrated.
+  double SuspectFall() const {
+    const std::vector<Lanes> log_importance = LogImportance(0);
+    double largest = 0;
+    for (size_t index = 0; index < frontiers_.size(); ++index) {
+      const ModelGroup& group = frontiers_[index].group();
+      const Lanes total = frontiers_[index].LogTotal();
+      for (int lane = group.first_lane; lane < group.end_lane; ++lane) {
+        const double share = std::exp(log_unrefined_[index][lane] - total[lane] + log_importance[index][lane]);
+        if (share < tolerances_.suspect_share) continue;
+        largest = std::max<double>(largest, frontiers_[index].highest_log_total()[lane] - total[lane]);
+      }
+    }
+    return largest;
+  }
+
  private:
   // What is left to do, by the present estimate of the signal.
   struct Plan {
@@ -129,12 +147,13 @@ class Search {
         .settled_share = tolerances_.settled_share,
         .smallest_share = tolerances_.smallest_share * std::sqrt(work + kOverheadChunks) * weakness,
         .most_views = static_cast<int>(std::max(tolerances_.step_budget / work, 100.0)),
-        .cell_cost = kCellCost * (1 + kOverheadChunks / work)};
+        .cell_cost = tolerances_.cell_cost * (1 + kOverheadChunks / work)};
   }
 
   Pruning FirstPruning(double peak_log_likelihood) {
     NotePeak(peak_log_likelihood);
     Pruning pruning = PruningFor(chunks_);
+    pruning.most_cells = kMostCells / space_.groups.size();
     pruning.margin += kGroupMismatch * Signal2(chunks_);
     pruning.smallest_share = std::min(pruning.smallest_share, tolerances_.smallest_first_share);
     return pruning;
@@ -187,7 +206,7 @@ class Search {
     const double growth = static_cast<double>(useful_chunks) / chunks_;
     const int steps = std::ceil(std::log(growth) / std::log(kLargestExtension));
     const int chunks = std::lround(chunks_ * std::pow(growth, 1.0 / steps));
-    Prune(chunks - chunks_);
+    Prune(chunks - chunks_, 1);
     Extend(chunks);
     // Detail can move a peak, most of all that of a model that fits in part.
     if (chunks == all_chunks_ && tolerances_.final_depth > 0) Grow(tolerances_.final_depth);
@@ -202,15 +221,19 @@ class Search {
                level_.shift_spacing_angstrom / std::pow(plan.shift_excess, 1.0 / plan.splits),
                depth};
     const int chunks = std::min(2 * chunks_, space_.ChunksFor(next.rotations));
-    Prune(chunks * std::pow(spacing / next.rotations.spacing_radians(), 2));
+    const double turn_ratio = spacing / next.rotations.spacing_radians();
+    const double shift_ratio = level_.shift_spacing_angstrom / next.shift_spacing_angstrom;
+    Prune(chunks * std::pow(turn_ratio, 2), std::pow(turn_ratio, 3) * std::pow(shift_ratio, 2));
     level_ = std::move(next);
     for (Frontier& frontier : frontiers_) frontier.Split(level_);
     Extend(chunks);
     Grow(plan.splits == 1 ? tolerances_.peak_depth : 0);
   }
 
-  void Prune(double work) {
-    const Pruning pruning = PruningFor(work);
+  // The next step makes `children` cells of each.
+  void Prune(double work, double children) {
+    Pruning pruning = PruningFor(work);
+    pruning.most_cells = kMostCells / children / frontiers_.size();
     const std::vector<Lanes> log_importance = LogImportance(pruning.margin);
     for (size_t index = 0; index < frontiers_.size(); ++index) {
       frontiers_[index].Prune(pruning, log_importance[index]);
@@ -239,6 +262,7 @@ class Search {
     PoseIntegral integral{std::vector<double>(space_.model_count)};
     double best = -HUGE_VAL;
     for (Frontier& frontier : frontiers_) {
+      log_unrefined_.push_back(frontier.log_settled());
       frontier.SettleAll();
       const ModelGroup& group = frontier.group();
       const Lanes total = frontier.LogTotal();
@@ -262,6 +286,7 @@ class Search {
   int all_chunks_;
   std::vector<Moments> moments_;
   std::vector<Frontier> frontiers_;
+  std::vector<Lanes> log_unrefined_;  // Per frontier: what settled before the last step.
   Level level_;
   int chunks_;
   double contrast2_ = 0;  // Of the highest peak.
@@ -272,7 +297,15 @@ class Search {
 PoseIntegral IntegratePoses(const SearchSpace& space, const Tolerances& tolerances,
                             const FilteredImage& image,
                             const std::optional<Rotation>& prior_rotation, Draws* draws) {
-  return Search(space, tolerances, image, prior_rotation, draws).Run();
+  double fall = 0;
+  {
+    Search search(space, tolerances, image, prior_rotation, draws);
+    PoseIntegral integral = search.Run();
+    fall = search.SuspectFall();
+    if (draws != nullptr || fall < tolerances.suspect_fall_nats) return integral;
+  }
+  const Tolerances tighter = tolerances.Tightened(std::min(2 * std::exp(fall), kLargestTightening));
+  return Search(space, tighter, image, prior_rotation, nullptr).Run();
 }
 
 }  // namespace thaw::likelihood

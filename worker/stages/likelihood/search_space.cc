@@ -160,10 +160,10 @@ void LayFirstLevel(double band_per_angstrom, const std::vector<Rotation>& group,
 }
 
 // Coarse levels have first call on the memory, and low frequencies within a level.
-void LayLadder(int blocks, double cache_bytes, SearchSpace& space) {
+void LayLadder(int blocks, double band_per_angstrom, double cache_bytes, SearchSpace& space) {
   const FrequencyLattice& lattice = space.filter.lattice();
   const double first = space.rotations.spacing_radians();
-  const double last = kLastStretch * space.SpacingForBand(lattice.BandOf(lattice.chunks())) *
+  const double last = kLastStretch * space.SpacingForBand(band_per_angstrom) *
                       Tolerances(space.settings.effort).spacing_factor;
   const int splits = std::max(0.0, std::ceil(std::log2(first / last) - 0.3));
   for (int split = 0; split <= splits; ++split) {
@@ -272,7 +272,7 @@ absl::StatusOr<SearchSpace> SearchSpace::Create(const Settings& settings,
       break;
   }
 
-  LayLadder(blocks.size(), cache_bytes, space);
+  LayLadder(blocks.size(), 1 / calibration.band_limit_angstrom, cache_bytes, space);
   for (size_t index = 0; index < blocks.size(); ++index)
     AddGroups(blocks[index], index, weight, space);
   if (!settings.local_sigma_degrees)

@@ -11,6 +11,16 @@ namespace thaw::likelihood {
 struct Tolerances {
   explicit Tolerances(double effort) : effort(effort) {}
 
+  // The same lattices, with less of their mass left to settle.
+  Tolerances Tightened(double factor) const {
+    Tolerances tighter = *this;
+    tighter.settled_share /= factor;
+    tighter.smallest_share /= factor;
+    tighter.smallest_first_share /= factor;
+    tighter.step_budget *= factor;
+    return tighter;
+  }
+
   double effort;
 
   // Scales every final spacing. Trapezoid errors fall so fast that a little is enough.
@@ -26,6 +36,8 @@ struct Tolerances {
   double smallest_share = 4e-3 / effort;
   // The same for resolving a group's mean into its models, which costs little.
   double smallest_first_share = 1e-3 / effort;
+  // A cell costs this much beside its view, so it is kept at that much smaller a share.
+  double cell_cost = 0.07 / std::sqrt(std::max(effort, 1.0));
   // What one step may spend, in views times chunks.
   double step_budget = 4e4 * std::max(effort, 0.3);
   // The nats by which a cell's centre is taken to miss its peak, over the mean miss. At a third of
@@ -42,6 +54,11 @@ struct Tolerances {
   // A model this far behind the best counts for half, and none for less than `least_importance`.
   double half_importance_nats = 4;
   double least_importance = 0.1;
+
+  // When detail refutes a model, cells that settled without it count for too much. If they hold
+  // this share of a model whose total fell by this much, the search is repeated more tightly.
+  double suspect_share = 0.05;
+  double suspect_fall_nats = 0.7 + 5 / effort;
 
   // The share of the prior on shifts that lies beyond the search.
   double shift_tail = 2e-3 / std::max(effort, 1.0);

@@ -79,7 +79,7 @@ void TransformColumns(const Complex* from, const std::vector<float>& waves, int 
 
 }  // namespace
 
-BodyShape MeasureBody(const Volume& map) {
+BodyShape MeasureBody(const Volume& map, double neglected_share) {
   const int half = map.size / 2;
   std::vector<float> corners;
   const int stride = 1 + map.size / 32;
@@ -138,7 +138,7 @@ BodyShape MeasureBody(const Volume& map) {
   if (solid.total == 0) solid = all;
 
   const double voxel = map.voxel_angstrom;
-  shape.radius_angstrom = voxel * RadiusHolding(all.by_radius2, 0.9999);
+  shape.radius_angstrom = voxel * RadiusHolding(all.by_radius2, 1 - neglected_share);
   shape.solid_radius_angstrom = voxel * RadiusHolding(solid.by_radius2, 0.98);
   shape.lever_angstrom = voxel * std::sqrt(solid.radius2 / solid.total / 3 + 0.25);
   shape.centre_angstrom = {static_cast<float>(voxel * solid.x / solid.total),

@@ -21,7 +21,8 @@ struct BodyShape {
   float solvent_level = 0;
 };
 
-BodyShape MeasureBody(const Volume& map);
+// The radius leaves out the given share of the squared density.
+BodyShape MeasureBody(const Volume& map, double neglected_share = 1e-4);
 
 // The map less its solvent level, masked to a sphere and cropped to fit it.
 Volume CutOutBody(const Volume& map, float solvent_level, double radius_angstrom);

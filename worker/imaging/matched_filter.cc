@@ -11,6 +11,9 @@ namespace {
 
 // With the disc padded to this many diameters, cubic interpolation errs by 0.3%.
 constexpr double kPadding = 2.1;
+// The widths of the windows' edges, in diameters.
+constexpr double kImageRollOff = 0.1;
+constexpr double kLagRollOff = 0.25;
 
 }  // namespace
 
@@ -20,15 +23,16 @@ MatchedFilter::MatchedFilter(int box_pixels, double pixel_angstrom,
     : lattice_(FrequencyLattice::Hexagonal(disc_diameter_angstrom,
                                            CroppedBand(band_per_angstrom, disc_diameter_angstrom))),
       box_lattice_(FrequencyLattice::Square(box_pixels * pixel_angstrom, band_per_angstrom)),
-      box_size_(FastFftSize(2 * (lattice_.BandOf(lattice_.chunks()) + 1.5 / disc_diameter_angstrom) *
-                            box_lattice_.period_angstrom)),
+      box_size_(
+          FastFftSize(2 * (lattice_.BandOf(lattice_.chunks()) + 1.5 / disc_diameter_angstrom) *
+                      box_lattice_.period_angstrom)),
       padded_size_(FastFftSize(kPadding * box_size_ * disc_diameter_angstrom /
                                box_lattice_.period_angstrom)),
       box_fft_(box_size_),
       padded_fft_(padded_size_),
-      image_window_(MakeWindow(0)),
+      image_window_(MakeWindow(kImageRollOff)),
       // Lags r and r − diameter alias, so each gets half the weight where they are equally likely.
-      lag_window_(MakeWindow(0.25)) {
+      lag_window_(MakeWindow(kLagRollOff)) {
   for (const auto [x, y] : box_lattice_.points) {
     inverse_noise_.push_back(1 / InterpolateShells(noise_spectrum, std::hypot(x, y)));
   }

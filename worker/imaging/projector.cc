@@ -13,25 +13,36 @@ namespace {
 constexpr double kInnerBand = 12;
 constexpr double kInnerPeriod = 3;
 constexpr double kOuterPeriod = 2;
-
-// The grids without their voxels.
-std::vector<FourierGrid> PlanGrids(double radius_angstrom, double band_per_angstrom) {
-  const double diameter = 2 * radius_angstrom;
-  band_per_angstrom = CroppedBand(band_per_angstrom, diameter);
-  const auto plan = [](double period, double band) {
-    return FourierGrid{.period_angstrom = static_cast<float>(period),
-                       .radius = static_cast<int>(band * period) + 2};
-  };
-  const double inner_band = kInnerBand / diameter;
-  std::vector grids = {plan(kInnerPeriod * diameter, std::min(inner_band, band_per_angstrom))};
-  if (band_per_angstrom > inner_band) {
-    grids.push_back(plan(kOuterPeriod * diameter, band_per_angstrom));
-  }
-  return grids;
-}
+// Sampling this much finer, interpolation errs about as much as sixteen-bit rounding does.
+constexpr double kLargestRefinement = 2.5;
 
 int64_t VoxelCount(const FourierGrid& grid) {
   return grid.Index(grid.radius, grid.radius, grid.radius) + 1;
+}
+
+double BytesOf(const std::vector<FourierGrid>& grids) {
+  double bytes = 0;
+  for (const FourierGrid& grid : grids) bytes += VoxelCount(grid) * sizeof(FourierGrid::Voxel);
+  return bytes;
+}
+
+// The grids without their voxels.
+std::vector<FourierGrid> PlanGrids(const Projector::Extent& extent) {
+  const double diameter = 2 * extent.radius_angstrom;
+  const double band = CroppedBand(extent.band_per_angstrom, diameter);
+  const double inner_band = kInnerBand / diameter;
+  const auto plan = [&](double refinement) {
+    const auto grid = [&](double diameters, double reach) {
+      const double period = refinement * diameters * diameter;
+      return FourierGrid{.period_angstrom = static_cast<float>(period),
+                         .radius = static_cast<int>(reach * period) + 2};
+    };
+    std::vector grids = {grid(kInnerPeriod, std::min(inner_band, band))};
+    if (band > inner_band) grids.push_back(grid(kOuterPeriod, band));
+    return grids;
+  };
+  return plan(
+      std::clamp(std::cbrt(extent.spare_bytes / BytesOf(plan(1))), 1.0, kLargestRefinement));
 }
 
 // The highest frequency whose eight neighbours the grid holds.
@@ -69,18 +80,11 @@ void Quantise(const AlignedVector<std::complex<float>>& values, double from_voxe
 
 }  // namespace
 
-Projector::Projector(double radius_angstrom, double band_per_angstrom)
-    : grids_(PlanGrids(radius_angstrom, band_per_angstrom)) {
+Projector::Projector(const Extent& extent) : grids_(PlanGrids(extent)) {
   for (FourierGrid& grid : grids_) grid.voxels.resize(VoxelCount(grid));
 }
 
-double Projector::Bytes(double radius_angstrom, double band_per_angstrom) {
-  double bytes = 0;
-  for (const FourierGrid& grid : PlanGrids(radius_angstrom, band_per_angstrom)) {
-    bytes += VoxelCount(grid) * sizeof(FourierGrid::Voxel);
-  }
-  return bytes;
-}
+double Projector::Bytes(const Extent& extent) { return BytesOf(PlanGrids(extent)); }
 
 void Projector::SetModel(int lane, const Volume& body, const Vector3& origin_angstrom) {
   // A chunk that ends beyond one grid starts no lower than half its reach.

@@ -19,10 +19,16 @@ struct SliceValues {
 // frequency. So there are two grids: a small one, finely sampled, and a wide one, less so.
 class Projector {
  public:
-  // For bodies within the radius, and frequencies up to the band, once cropped.
-  Projector(double radius_angstrom, double band_per_angstrom);
+  struct Extent {
+    double radius_angstrom = 0;    // Of the bodies.
+    double band_per_angstrom = 0;  // Of the images, before they are cropped.
+    // Grids that need less memory than this spend the rest on finer sampling.
+    double spare_bytes = 0;
+  };
 
-  static double Bytes(double radius_angstrom, double band_per_angstrom);
+  explicit Projector(const Extent& extent);
+
+  static double Bytes(const Extent& extent);
 
   // Fills a lane, with the body moved by minus `origin`. Different lanes may be filled at once.
   void SetModel(int lane, const Volume& body, const Vector3& origin_angstrom);

@@ -30,7 +30,7 @@ inline void SetValue(HalfSpectrum& spectrum, int x, int y, std::complex<float> v
   if (x <= 0) spectrum(-x, -y) = std::conj(value);
 }
 
-inline int ShellOf(int x, int y) { return static_cast<int>(std::sqrt(x * x + y * y) + 0.5); }
+inline int ShellOf(int x, int y) { return std::lrint(std::sqrt(x * x + y * y)); }
 
 // Mean power in the shells 0 … size/2.
 std::vector<double> ShellPower(const HalfSpectrum& spectrum);

@@ -49,7 +49,7 @@ double SliceError(const Blobby& molecule, const Frequencies& frequencies, const 
 
 TEST(Projector, MatchesGaussiansInEveryLane) {
   const auto lattice = FrequencyLattice::Hexagonal(90, 0.11);
-  Projector projector(34, 0.11);
+  Projector projector({34, 0.11});
   for (int lane = 0; lane < kLanes; ++lane) {
     projector.SetModel(lane, Blobby::WithArm(10 * lane).Map(29, 2.5), {1, 0, -2});
   }

@@ -24,7 +24,7 @@ absl::StatusOr<ModelSpectra> MeasureModelSpectra(const Settings& settings, const
 // of CTF² over noise power, by shell.
 int InformativeShell(const ModelSpectra& spectra, std::span<const double> gain);
 
-// What one shell adds to the log-likelihood of the particles' drawn poses.
+// What one shell adds to the log-likelihood of the particles' best poses.
 struct ShellEvidence {
   double gain = 0;
   double variance = 0;

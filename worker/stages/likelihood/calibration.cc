@@ -20,24 +20,30 @@ namespace thaw::likelihood {
 namespace {
 
 struct Round {
+  uint64_t number;
   double share_of_subset;
-  double band_over_coarse;  // At most.
+  double band_per_angstrom;
 };
 
-constexpr std::array<Round, 4> kRounds = {{{0.08, 1.5}, {0.12, 2}, {0.25, 3}, {1, HUGE_VAL}}};
+// The first rounds. Their bands are in units of the coarse level's.
+constexpr std::array<Round, 3> kOpeningRounds = {{{0, 0.08, 1.5}, {1, 0.12, 2}, {2, 0.25, 3}}};
+// Later rounds widen the band by this much, until the data or the models end it. Detail that the
+// images lack makes a search slow, so it is best found out a little at a time.
+constexpr double kBandGrowth = 1.5;
 constexpr int kFewestParticles = 24;
 // Evenly spaced models stand for a longer list.
 constexpr int kMostModels = kLanes;
 constexpr int kDrawsPerParticle = 24;
 // Fitting priors needs less precision than comparing models does.
 constexpr double kEffort = 0.3;
+constexpr double kFoundDefocusSigmaAngstrom = 700;
 // So few particles use only the coarsest slices more than once.
 constexpr double kCacheBytes = 6e7;
 // Below this share of the strongest shell's noise, an image has been filtered to nothing.
 constexpr double kFaintestNoise = 1e-5;
 
 struct Observation {
-  const Particle* particle;
+  Particle particle;  // Without its image, and with the defocus found so far.
   HalfSpectrum spectrum;
 };
 
@@ -47,6 +53,8 @@ struct Finding {
   ParticleDraws draws;
   std::vector<double> residual_power;  // By shell.
   std::vector<ShellEvidence> shells;
+  size_t observation = 0;
+  double defocus_change_angstrom = 0;
 };
 
 // Averages over particles, then over neighbouring shells, where the logarithm is nearly straight.
@@ -77,6 +85,7 @@ class Calibrator {
         spectra_(std::move(spectra)),
         observations_(std::move(observations)) {
     settings_.effort = kEffort;
+    survey_.spare_bytes = 0;
     std::vector<std::vector<double>> powers;
     for (const Observation& observation : observations_) {
       powers.push_back(ShellPower(observation.spectrum));
@@ -96,20 +105,27 @@ class Calibrator {
 
   absl::StatusOr<Calibration> Run(const Models& models, std::span<const int> listed,
                                   const ProgressCallback& progress) {
-    THAW_ASSIGN_OR_RETURN(blocks_, BuildBlocks(settings_, models, survey_, listed, highest_band_));
-    int searches = ParticlesIn(kRounds.front());
-    for (const Round& round : kRounds) searches += ParticlesIn(round);
     std::atomic<int> done = 0;
-    const auto count_search = [&] { return progress(static_cast<double>(++done) / searches); };
+    double searches = ParticlesIn(kOpeningRounds.front()) + observations_.size();
+    for (const Round& round : kOpeningRounds) searches += ParticlesIn(round);
+    const auto count_search = [&] { return progress(std::min(++done / searches, 1.0)); };
 
-    for (const Round& round : kRounds) {
-      learned_.band_limit_angstrom =
-          1 / std::min(highest_band_, round.band_over_coarse * CoarseBand(survey_));
+    double built_band = 0;
+    for (Round round = Opening(0);; round = RoundAfter(round)) {
+      learned_.band_limit_angstrom = 1 / round.band_per_angstrom;
+      if (round.band_per_angstrom > built_band) {
+        built_band = std::min(
+            highest_band_,
+            std::max(round.band_per_angstrom,
+                     kBandGrowth * kOpeningRounds.back().band_per_angstrom * CoarseBand(survey_)));
+        blocks_.clear();
+        THAW_ASSIGN_OR_RETURN(blocks_, BuildBlocks(settings_, models, survey_, listed, built_band));
+      }
       THAW_ASSIGN_OR_RETURN(
           const SearchSpace space,
           SearchSpace::Create(settings_, learned_, survey_, blocks_, kCacheBytes));
       THAW_ASSIGN_OR_RETURN(std::vector<Finding> findings, Examine(space, round, count_search));
-      if (&round == &kRounds.front()) {
+      if (round.number == 0) {
         FlipContrast();
         THAW_ASSIGN_OR_RETURN(std::vector<Finding> flipped, Examine(space, round, count_search));
         if (LogEvidence(flipped) > LogEvidence(findings)) {
@@ -119,6 +135,8 @@ class Calibrator {
         }
       }
       Learn(space, findings);
+      if (settings_.defocus) NarrowDefocus(findings);
+      if (round.share_of_subset == 1) break;
     }
     learned_.band_limit_angstrom = 1 / highest_band_;
     for (const double share : {0.05, 0.5, 0.95}) {
@@ -129,7 +147,23 @@ class Calibrator {
   }
 
  private:
+  Round Opening(int number) const {
+    Round round = kOpeningRounds[number];
+    round.band_per_angstrom =
+        std::min(highest_band_, round.band_per_angstrom * CoarseBand(survey_));
+    return round;
+  }
+
+  // The last round has the whole subset and the whole band.
+  Round RoundAfter(const Round& round) const {
+    if (round.number + 1 < kOpeningRounds.size()) return Opening(round.number + 1);
+    const double band = kBandGrowth * round.band_per_angstrom;
+    if (band >= highest_band_) return {round.number + 1, 1, highest_band_};
+    return {round.number + 1, round.share_of_subset, band};
+  }
+
   int ParticlesIn(const Round& round) const {
+    if (settings_.defocus) return observations_.size();
     const int wanted = round.share_of_subset * CalibrationSubsetSize(settings_);
     return std::min<int>(std::max(wanted, kFewestParticles), observations_.size());
   }
@@ -138,7 +172,7 @@ class Calibrator {
   std::vector<double> Gain() const {
     std::vector<double> gain(spectra_.power.size());
     for (const Observation& observation : observations_) {
-      const CtfFunction transfer(observation.particle->ctf);
+      const CtfFunction transfer(observation.particle.ctf);
       for (size_t shell = 0; shell < gain.size(); ++shell) {
         gain[shell] += std::pow(transfer(shell / box_angstrom_, 0), 2) /
                        (observations_.size() * learned_.noise_spectrum[shell]);
@@ -157,6 +191,16 @@ class Calibrator {
   double InformativeBand() const {
     return std::clamp((InformativeShell(spectra_, Gain()) + 0.5) / box_angstrom_,
                       CoarseBand(survey_), survey_.highest_band_per_angstrom);
+  }
+
+  // The first round has searched all the prior on defocus; the others look near what it found.
+  void NarrowDefocus(std::span<const Finding> findings) {
+    for (const Finding& finding : findings) {
+      Ctf& ctf = observations_[finding.observation].particle.ctf;
+      ctf = WithDefocusChange(ctf, finding.defocus_change_angstrom);
+    }
+    double& sigma = settings_.defocus->sigma_angstrom;
+    sigma = std::min(sigma, kFoundDefocusSigmaAngstrom);
   }
 
   void FlipContrast() {
@@ -178,7 +222,7 @@ class Calibrator {
     std::vector<Finding> findings(ParticlesIn(round));
     THAW_RETURN_IF_ERROR(ParallelFor(findings.size(), [&](int index) {
       // Spread over the subset, in case it comes in the table's order.
-      findings[index] = ExamineOne(space, lattice, &round - kRounds.data(),
+      findings[index] = ExamineOne(space, lattice, round.number,
                                    observations_[index * observations_.size() / findings.size()]);
       return count_search() ? absl::OkStatus() : absl::CancelledError("cancelled");
     }));
@@ -187,7 +231,7 @@ class Calibrator {
 
   Finding ExamineOne(const SearchSpace& space, const FrequencyLattice& lattice, uint64_t round,
                      const Observation& observation) const {
-    const Particle& particle = *observation.particle;
+    const Particle& particle = observation.particle;
     std::seed_seq key{settings_.seed, settings_.seed >> 32, static_cast<uint64_t>(particle.row),
                       round};
     Draws draws{std::vector<Hypothesis>(kDrawsPerParticle), std::mt19937_64(key)};
@@ -197,25 +241,33 @@ class Calibrator {
     Finding finding{std::accumulate(logs.begin(), logs.end(), -HUGE_VAL, LogAddExp),
                     std::move(draws.hypotheses)};
 
+    const Ctf ctf = WithDefocusChange(particle.ctf, integral.defocus_change_angstrom);
+    const auto for_each_frequency = [&](const Hypothesis& hypothesis, const auto& visit) {
+      const std::vector<std::complex<float>> projection =
+          Project(blocks_.front(), hypothesis.model, lattice, hypothesis.pose, ctf);
+      const float contrast = MeanContrast(hypothesis, learned_.contrast);
+      for (size_t i = 1;
+           i < projection.size() && lattice.Magnitude(i) <= hypothesis.band_per_angstrom; ++i) {
+        const auto [x, y] = lattice.points[i];
+        visit(x, y, ValueAt(observation.spectrum, x, y), contrast * projection[i]);
+      }
+    };
+
     // The residual of a drawn pose is unbiased noise, where that of the best pose is overfitted.
-    const Hypothesis& draw = finding.draws.front();
-    const std::vector<std::complex<float>> projection =
-        Project(blocks_.front(), draw.model, lattice, draw.pose,
-                WithDefocusChange(particle.ctf, integral.defocus_change_angstrom));
-    const float contrast = MeanContrast(draw, learned_.contrast);
     HalfSpectrum residual = observation.spectrum;
-    finding.shells.resize(ShellOf(lattice.points.back().x, lattice.points.back().y) + 1);
-    for (size_t i = 1; i < projection.size(); ++i) {
-      const auto [x, y] = lattice.points[i];
-      if (std::hypot(x, y) > draw.band_per_angstrom * box_angstrom_) break;
-      const std::complex<float> image = ValueAt(observation.spectrum, x, y);
-      const std::complex<float> signal = contrast * projection[i];
+    for_each_frequency(finding.draws.front(), [&](int x, int y, auto image, auto signal) {
       SetValue(residual, x, y, image - signal);
-      const int shell = ShellOf(x, y);
-      const double noise = learned_.noise_spectrum[shell];
-      finding.shells[shell].gain += (std::norm(image) - std::norm(image - signal)) / noise;
-      finding.shells[shell].variance += 2 * std::norm(signal) / noise;
-    }
+    });
+    // Detail is judged at the best pose: draws avoid the cells that it has refuted.
+    finding.shells.resize(ShellOf(lattice.points.back().x, lattice.points.back().y) + 1);
+    for_each_frequency(integral.poses.best, [&](int x, int y, auto image, auto signal) {
+      ShellEvidence& shell = finding.shells[ShellOf(x, y)];
+      const double noise = learned_.noise_spectrum[ShellOf(x, y)];
+      shell.gain += (std::norm(image) - std::norm(image - signal)) / noise;
+      shell.variance += 2 * std::norm(signal) / noise;
+    });
+    finding.observation = &observation - observations_.data();
+    finding.defocus_change_angstrom = integral.defocus_change_angstrom;
     finding.residual_power = ShellPower(residual);
     return finding;
   }
@@ -240,8 +292,8 @@ class Calibrator {
     learned_.shift_degrees_of_freedom = shifts.degrees_of_freedom;
     const size_t supported = SupportedShell(shells);
     if (!settings_.band_limit_angstrom && supported + 1 < shells.size()) {
-      highest_band_ =
-          std::min(highest_band_, std::max((supported + 0.5) / box_angstrom_, CoarseBand(survey_) / 3));
+      highest_band_ = std::min(
+          highest_band_, std::max((supported + 0.5) / box_angstrom_, CoarseBand(survey_) / 3));
     }
   }
 
@@ -257,7 +309,7 @@ class Calibrator {
 
 }  // namespace
 
-int CalibrationSubsetSize(const Settings& settings) { return settings.defocus ? 64 : 384; }
+int CalibrationSubsetSize(const Settings& settings) { return settings.defocus ? 32 : 384; }
 
 absl::StatusOr<Calibration> Calibrate(const Settings& settings, const Models& models,
                                       std::span<const Particle> subset,
@@ -281,7 +333,9 @@ absl::StatusOr<Calibration> Calibrate(const Settings& settings, const Models& mo
   std::vector<Observation> observations;
   for (size_t index = 0; index < subset.size(); ++index) {
     if (!spectra_of_images[index]) continue;
-    observations.push_back({&subset[index], *std::move(spectra_of_images[index])});
+    const Particle& particle = subset[index];
+    observations.push_back(
+        {{particle.row, {}, particle.ctf, particle.pose}, *std::move(spectra_of_images[index])});
   }
   if (observations.empty()) {
     return absl::InvalidArgumentError("every particle image examined is blank");

@@ -39,7 +39,8 @@ float CutOff(std::span<const float> shares, const Pruning& pruning) {
     left -= counts[bin];
   }
   // Shares are capped at one, so among those there is nothing to choose by.
-  return std::clamp(std::bit_cast<float>((lowest_bin + bin) << kDroppedBits), std::min(floor, 0.99F), 0.99F);
+  return std::clamp(std::bit_cast<float>((lowest_bin + bin) << kDroppedBits),
+                    std::min(floor, 0.99F), 0.99F);
 }
 
 }  // namespace
@@ -95,8 +96,10 @@ void Frontier::StartGlobal(const ImageSamples& samples, absl::FunctionRef<Prunin
   }
   const float cut_off = CutOff(shares, pruning);
   // An orientation brings about sixteen shifts at most.
-  const std::span<const float> by_orientation(row_shares.front().data(), row_shares.size() * kLanes);
-  const Pruning by_count{.smallest_share = pruning.cell_cost * cut_off, .most_views = pruning.most_cells / 16};
+  const std::span<const float> by_orientation(row_shares.front().data(),
+                                              row_shares.size() * kLanes);
+  const Pruning by_count{.smallest_share = pruning.cell_cost * cut_off,
+                         .most_views = pruning.most_cells / 16};
   const float least = reference + std::log(CutOff(by_orientation, by_count));
 
   std::vector<int> kept;

@@ -8,6 +8,7 @@
 #include "worker/compute/parallel.h"
 #include "worker/imaging/frequency_lattice.h"
 #include "worker/imaging/symmetry.h"
+#include "worker/stages/likelihood/tolerances.h"
 
 namespace thaw::likelihood {
 namespace {
@@ -69,7 +70,8 @@ absl::StatusOr<Survey> SurveyModels(const Settings& settings, const Models& mode
   Survey survey{std::vector<BodyShape>(models.names.size())};
   const auto measure = [&](int model) -> absl::Status {
     THAW_ASSIGN_OR_RETURN(const Volume map, models.load(model));
-    BodyShape& shape = survey.shapes[model] = MeasureBody(map);
+    BodyShape& shape = survey.shapes[model] =
+        MeasureBody(map, Tolerances(settings.effort).neglected_density);
     if (shape.radius_angstrom == 0) {
       return absl::InvalidArgumentError(models.names[model] + ": the model has no density");
     }
@@ -96,8 +98,10 @@ absl::StatusOr<Survey> SurveyModels(const Settings& settings, const Models& mode
   }
   // A window of a few pixels would hold too few frequencies to search with.
   survey.radius_angstrom = std::max(survey.radius_angstrom, 2 / band);
-  while (Projector::Bytes(survey.radius_angstrom, band) > settings.template_bytes) band *= 0.99;
+  while (Projector::Bytes(survey.ExtentFor(band)) > settings.template_bytes) band *= 0.99;
   survey.highest_band_per_angstrom = band;
+  survey.spare_bytes =
+      std::min(Tolerances(settings.effort).spare_grid_bytes, settings.template_bytes / 8);
   return survey;
 }
 
@@ -118,7 +122,7 @@ absl::StatusOr<std::vector<ModelBlock>> BuildBlocks(const Settings& settings, co
     const int first = PartStart(index, block_count, count);
     blocks.push_back({.first_model = first,
                       .model_count = PartStart(index + 1, block_count, count) - first,
-                      .projector = Projector(survey.radius_angstrom, band_per_angstrom)});
+                      .projector = Projector(survey.ExtentFor(band_per_angstrom))});
     ModelBlock& block = blocks.back();
     std::vector<BodyShape> shapes;
     for (const int model : listed.subspan(first, block.model_count)) {
@@ -135,7 +139,7 @@ absl::StatusOr<std::vector<ModelBlock>> BuildBlocks(const Settings& settings, co
       block.projector.SetModel(lane, body, offset);
       return absl::OkStatus();
     };
-    const double workspace = Projector::Bytes(survey.radius_angstrom, band_per_angstrom) / 3;
+    const double workspace = Projector::Bytes(survey.ExtentFor(band_per_angstrom)) / 3;
     THAW_RETURN_IF_ERROR(
         ParallelFor(block.model_count, transform, ModelThreads(settings, workspace)));
 
@@ -157,7 +161,7 @@ absl::StatusOr<std::vector<ModelBlock>> BuildBlocks(const Settings& settings, co
 std::vector<std::vector<int>> PlanTiles(const Survey& survey, double band_per_angstrom,
                                         double memory_bytes) {
   const int count = survey.shapes.size();
-  const double blocks = memory_bytes / Projector::Bytes(survey.radius_angstrom, band_per_angstrom);
+  const double blocks = memory_bytes / Projector::Bytes(survey.ExtentFor(band_per_angstrom));
   const int capacity = kLanes * static_cast<int>(std::clamp<double>(blocks, 1, count));
   std::vector<std::vector<int>> tiles((count + capacity - 1) / capacity);
   for (size_t tile = 0; tile < tiles.size(); ++tile) {

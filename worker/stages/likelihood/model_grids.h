@@ -13,11 +13,16 @@
 namespace thaw::likelihood {
 
 struct Survey {
+  Projector::Extent ExtentFor(double band_per_angstrom) const {
+    return {radius_angstrom, band_per_angstrom, spare_bytes};
+  }
+
   std::vector<BodyShape> shapes;  // Per model. No radius exceeds half the box.
   // The rest hold for all models.
   double radius_angstrom = 0;  // After centring, too.
   double lever_angstrom = 0;
   double highest_band_per_angstrom = 0;  // That pixels, voxels and memory allow.
+  double spare_bytes = 0;
 };
 
 // How many threads may each hold a map, and `extra_bytes` beside it.

@@ -100,9 +100,11 @@ class Search {
       const ModelGroup& group = frontiers_[index].group();
       const Lanes total = frontiers_[index].LogTotal();
       for (int lane = group.first_lane; lane < group.end_lane; ++lane) {
-        const double share = std::exp(log_unrefined_[index][lane] - total[lane] + log_importance[index][lane]);
+        const double share =
+            std::exp(log_unrefined_[index][lane] - total[lane] + log_importance[index][lane]);
         if (share < tolerances_.suspect_share) continue;
-        largest = std::max<double>(largest, frontiers_[index].highest_log_total()[lane] - total[lane]);
+        largest =
+            std::max<double>(largest, frontiers_[index].highest_log_total()[lane] - total[lane]);
       }
     }
     return largest;
@@ -146,7 +148,7 @@ class Search {
         .margin = tolerances_.margin_factor * std::max(0.0, mean_miss - 1),
         .settled_share = tolerances_.settled_share,
         .smallest_share = tolerances_.smallest_share * std::sqrt(work + kOverheadChunks) * weakness,
-        .most_views = static_cast<int>(std::max(tolerances_.step_budget / work, 100.0)),
+        .most_views = static_cast<int>(std::max(tolerances_.step_budget / work, 50.0)),
         .cell_cost = tolerances_.cell_cost * (1 + kOverheadChunks / work)};
   }
 

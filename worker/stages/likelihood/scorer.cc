@@ -87,8 +87,7 @@ class CpuScorer : public Scorer {
   absl::StatusOr<std::shared_ptr<const Tile>> BuildTile(std::span<const int> listed) const {
     auto tile = std::make_shared<Tile>();
     THAW_ASSIGN_OR_RETURN(tile->blocks, BuildBlocks(settings_, models_, survey_, listed, Band()));
-    const double grid_bytes =
-        tile->blocks.size() * Projector::Bytes(survey_.radius_angstrom, Band());
+    const double grid_bytes = tile->blocks.size() * Projector::Bytes(survey_.ExtentFor(Band()));
     THAW_ASSIGN_OR_RETURN(
         tile->space, SearchSpace::Create(settings_, calibration_, survey_, tile->blocks,
                                          std::max(0.0, settings_.template_bytes - grid_bytes)));

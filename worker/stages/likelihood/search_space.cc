@@ -238,7 +238,8 @@ absl::StatusOr<SearchSpace> SearchSpace::Create(const Settings& settings,
   const ShiftPrior widened = WidenedPrior(prior, blocks);
   const double reach = std::min(widened.ReachAngstrom(Tolerances(settings.effort).shift_tail),
                                 kFarthestShift * box_angstrom);
-  const double window = 2 * (survey.radius_angstrom + reach);
+  const double window =
+      Tolerances(settings.effort).window_factor * 2 * (survey.radius_angstrom + reach);
   SearchSpace space{
       .settings = settings,
       .contrast = calibration.contrast,

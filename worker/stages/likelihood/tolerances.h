@@ -39,7 +39,7 @@ struct Tolerances {
   // A cell costs this much beside its view, so it is kept at that much smaller a share.
   double cell_cost = 0.07 / std::sqrt(std::max(effort, 1.0));
   // What one step may spend, in views times chunks.
-  double step_budget = 4e4 * std::max(effort, 0.3);
+  double step_budget = 4e4 * effort;
   // The nats by which a cell's centre is taken to miss its peak, over the mean miss. At a third of
   // this, peaks are lost.
   double margin_factor = 1.1 + 0.2 * std::log(std::max(effort, 1.0));
@@ -59,6 +59,13 @@ struct Tolerances {
   // this share of a model whose total fell by this much, the search is repeated more tightly.
   double suspect_share = 0.05;
   double suspect_fall_nats = 0.7 + 5 / effort;
+
+  // The share of a model's squared density that may lie outside the sphere that is kept.
+  double neglected_density = 1e-4 / std::pow(std::max(effort, 1.0), 2);
+  // Small models can afford finer Fourier grids, up to this much memory for sixteen.
+  double spare_grid_bytes = 6e6 * effort;
+  // Widens the disc to which images are cropped.
+  double window_factor = std::pow(std::max(effort, 1.0), 0.08);
 
   // The share of the prior on shifts that lies beyond the search.
   double shift_tail = 2e-3 / std::max(effort, 1.0);

@@ -104,5 +104,13 @@ TEST(Calibration, RefusesBlankImages) {
       HasSubstr("blank"));
 }
 
+TEST(Calibration, LowersTheBandWhenTheParticlesLackTheModelsDetail) {
+  BlobScene scene{.settings = {.box_pixels = 32, .pixel_angstrom = 3}, .signal_to_noise = 20};
+  for (Blobby& molecule : scene.molecules) molecule.sigma_angstrom = 2.2;
+  EXPECT_LT(Must(Learn(scene, 200)).band_limit_angstrom, 9);
+  scene.signal_cutoff_angstrom = 14;
+  EXPECT_NEAR(Must(Learn(scene, 200)).band_limit_angstrom, 14, 2.5);  // One shell.
+}
+
 }  // namespace
 }  // namespace thaw::likelihood

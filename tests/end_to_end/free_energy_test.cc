@@ -36,6 +36,23 @@ class FreeEnergy : public testing::Test {
   std::string err;
 };
 
+TEST_F(FreeEnergy, RecoversThePopulations) {
+  const std::vector<int> counts = {200, 40, 60, 100};
+  Save(SyntheticSet(counts));
+  ASSERT_EQ(Thaw({"free-energy", "--out", "out"}, inputs), 0) << err;
+  const io::NpyArray draws = Must(io::ReadNpy(*Must(io::OpenFile(dir / "out/draws.npy"))));
+  ASSERT_EQ(draws.shape.at(2), 4);
+  std::vector<double> populations(4);
+  for (size_t start = 0; start < draws.values.size(); start += 4) {
+    double total = 0;
+    for (int node = 0; node < 4; ++node) total += std::exp(-draws.values[start + node]);
+    for (int node = 0; node < 4; ++node) {
+      populations[node] += std::exp(-draws.values[start + node]) / total * 4 / draws.values.size();
+    }
+  }
+  EXPECT_THAT(populations, testing::Pointwise(testing::DoubleNear(0.05), {0.5, 0.1, 0.15, 0.25}));
+}
+
 TEST_F(FreeEnergy, EqualsItsTwoStagesInTurn) {
   Save(SyntheticSet({30, 10, 20}));
   ASSERT_EQ(Thaw({"free-energy", "--out", "both"}, inputs), 0) << err;

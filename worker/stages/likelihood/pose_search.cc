@@ -25,7 +25,6 @@ constexpr double kGroupMismatch = 0.005;
 constexpr int kMostGrowthRounds = 16;
 // Bounds a thread's memory, at 130 bytes a cell, however flat the posterior.
 constexpr double kMostCells = 2e6;
-constexpr double kLargestTightening = 100;
 
 // Sums of a typical template's whitened power, from the origin to the end of a chunk.
 struct Moments {
@@ -306,7 +305,8 @@ PoseIntegral IntegratePoses(const SearchSpace& space, const Tolerances& toleranc
     fall = search.SuspectFall();
     if (draws != nullptr || fall < tolerances.suspect_fall_nats) return integral;
   }
-  const Tolerances tighter = tolerances.Tightened(std::min(2 * std::exp(fall), kLargestTightening));
+  const Tolerances tighter =
+      tolerances.Tightened(std::min(2 * std::exp(fall), tolerances.largest_tightening));
   return Search(space, tighter, image, prior_rotation, nullptr).Run();
 }
 

@@ -59,6 +59,7 @@ struct Tolerances {
   // this share of a model whose total fell by this much, the search is repeated more tightly.
   double suspect_share = 0.05;
   double suspect_fall_nats = 0.7 + 5 / effort;
+  double largest_tightening = 2 + 3 * effort;
 
   // The share of a model's squared density that may lie outside the sphere that is kept.
   double neglected_density = 1e-4 / std::pow(std::max(effort, 1.0), 2);

@@ -71,6 +71,8 @@ absl::StatusOr<io::ParticleTable> ReadTable(const LikelihoodOptions& options,
 }
 
 Settings SettingsFor(const LikelihoodOptions& options, const Plan& plan) {
+  // An integral over defocus is a dozen or more searches.
+  const int64_t searches = plan.particle_count * (options.integrate_defocus() ? 12 : 1);
   Settings settings{
       .box_pixels = plan.box_pixels,
       .pixel_angstrom = plan.pixel_angstrom,
@@ -80,8 +82,7 @@ Settings SettingsFor(const LikelihoodOptions& options, const Plan& plan) {
           IfGiven(options.has_band_limit_angstrom(), options.band_limit_angstrom()),
       // Few particles are read one by one, and their errors do not average out. They get the time
       // that a few hundred would take.
-      .effort = options.has_effort() ? options.effort()
-                                     : std::clamp(500.0 / plan.particle_count, 1.0, 32.0),
+      .effort = options.has_effort() ? options.effort() : std::clamp(500.0 / searches, 1.0, 32.0),
       .seed = options.seed()};
   if (options.integrate_defocus()) {
     double width =

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "gmock/gmock.h"
 #include "proto/likelihood.pb.h"
@@ -192,6 +193,26 @@ TEST_F(RealParticles, Trpv1PosesAgreeWithThePublishedRefinement) {
   for (int row = 0; row < 10; ++row)
     agreeing += Near(found.rows[row].pose, published.rows[row].pose, 20, 7, /*fold=*/4);
   EXPECT_GE(agreeing, 6);  // As many as a plain correlation search finds.
+}
+
+TEST_F(RealParticles, Frh20RunsWithoutATable) {
+  LikelihoodOptions options;
+  options.set_particles(Path("bioem/frh20/particles.mrcs"));
+  options.add_models(Path("bioem/frh20/MODEL_1"));
+  options.add_models(Path("bioem/frh20/MODEL_2"));
+  options.set_pixel_angstrom(1.32);
+  options.set_voltage_kv(300);
+  options.set_spherical_aberration_mm(0);
+  options.set_amplitude_contrast(0.1);
+  options.set_integrate_defocus(true);
+  options.set_defocus_centre_micrometres(2.8);  // BioEM's tutorial has this prior.
+  options.set_defocus_width_micrometres(0.4);
+  options.set_band_limit_angstrom(14);  // These two keep the test short.
+  options.set_effort(0.2);
+  const io::NpyArray matrix = MatrixOf(Must(RunJob(options)));
+  EXPECT_THAT(matrix.shape, ElementsAre(20, 2));
+  // Under noise alone the likelihood ratio averages one, so its logarithm averages below zero.
+  EXPECT_GT(std::reduce(matrix.values.begin(), matrix.values.end()) / matrix.values.size(), 5);
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace {
 // In cycles per diameter of the body, and in diameters.
 constexpr double kInnerBand = 12;
 constexpr double kInnerPeriod = 3;
-constexpr double kOuterPeriod = 2;
+constexpr double kOuterPeriod = 1.75;
 // Sampling this much finer, interpolation errs about as much as sixteen-bit rounding does.
 constexpr double kLargestRefinement = 2.5;
 

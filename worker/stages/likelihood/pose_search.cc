@@ -14,6 +14,8 @@ namespace {
 constexpr double kSlack = 1.2;
 constexpr double kLargestSplit = 2.2;
 constexpr double kLargestExtension = 3;
+// Until the last lattice is laid, the search is guided by at most this share of the frequencies.
+constexpr double kGuidingShare = 0.3;
 // The bookkeeping of a step costs as much as this many chunks.
 constexpr double kOverheadChunks = 4;
 // Above this squared signal, detail can single out a pose that low frequencies left in a crowd.
@@ -196,10 +198,11 @@ class Search {
     }
     if (plan.splits == 0 && plan.shift_excess > kSlack) plan.splits = 1;
     // A strong particle finds its way on low frequencies; the rest wait for the last lattice.
-    plan.useful_chunks = plan.splits == 0
-                             ? all_chunks_
-                             : std::min<int>(space_.ChunksFor(level_.rotations),
-                                             all_chunks_ * std::pow(plan.turn_excess, -1.4));
+    plan.useful_chunks =
+        plan.splits == 0 ? all_chunks_
+                         : std::min<int>(space_.ChunksFor(level_.rotations),
+                                         all_chunks_ * std::min(std::pow(plan.turn_excess, -1.4),
+                                                                kGuidingShare));
     return plan;
   }
 
@@ -215,13 +218,19 @@ class Search {
 
   void Split(const Plan& plan) {
     const double spacing = level_.rotations.spacing_radians();
-    const size_t depth = level_.depth + 1;
-    Level next{depth < space_.ladder.size()
-                   ? space_.ladder[depth].rotations
-                   : RotationLattice(spacing / std::pow(plan.turn_excess, 1.0 / plan.splits)),
-               level_.shift_spacing_angstrom / std::pow(plan.shift_excess, 1.0 / plan.splits),
-               depth};
-    const int chunks = std::min(2 * chunks_, space_.ChunksFor(next.rotations));
+    Level next = level_;
+    next.shift_spacing_angstrom /= std::pow(plan.shift_excess, 1.0 / plan.splits);
+    int chunks = 2 * chunks_;
+    if (level_.depth + 1 < space_.ladder.size()) {
+      next.rotations = space_.ladder[++next.depth].rotations;
+    } else if (plan.turn_excess > kSlack) {
+      ++next.depth;
+      next.rotations = RotationLattice(spacing / std::pow(plan.turn_excess, 1.0 / plan.splits));
+      // These slices are not kept and cost several times more, so fewer meet the full band.
+      chunks = std::min<int>(chunks, std::ceil(all_chunks_ * kGuidingShare));
+    }
+    // With less detail than before, the frontier would look light beside the settled cells.
+    chunks = std::max(chunks_, std::min(chunks, space_.ChunksFor(next.rotations)));
     const double turn_ratio = spacing / next.rotations.spacing_radians();
     const double shift_ratio = level_.shift_spacing_angstrom / next.shift_spacing_angstrom;
     Prune(chunks * std::pow(turn_ratio, 2), std::pow(turn_ratio, 3) * std::pow(shift_ratio, 2));

@@ -57,7 +57,7 @@ struct Tolerances {
 
   // When detail refutes a model, cells that settled without it count for too much. If they hold
   // this share of a model whose total fell by this much, the search is repeated more tightly.
-  double suspect_share = 0.05;
+  double suspect_share = 0.04 + 0.2 / effort;
   double suspect_fall_nats = 0.7 + 5 / effort;
   double largest_tightening = 2 + 3 * effort;
 

@@ -41,8 +41,8 @@ double RadiusHolding(const std::vector<double>& energy, double share) {
 // Rows 2j and 2j + 1 hold the cosine and minus the sine for frequency j, times the voxel size.
 std::vector<float> Waves(const Volume& map, const TransformLattice& lattice, int axis) {
   const Vector3& origin = lattice.origin_angstrom;
-  const double start =
-      -(map.size / 2) * map.voxel_angstrom - std::array{origin.x, origin.y, origin.z}[axis];
+  const int half = map.size / 2;
+  const double start = -half * map.voxel_angstrom - std::array{origin.x, origin.y, origin.z}[axis];
   std::vector<float> waves(2 * (lattice.radius[axis] + 1) * map.size);
   for (int i = 0; i < map.size; ++i) {
     const double phase = 2 * kPi * (start + i * map.voxel_angstrom) / lattice.period_angstrom;

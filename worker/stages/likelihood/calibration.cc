@@ -87,6 +87,7 @@ class Calibrator {
     settings_.effort = kEffort;
     survey_.spare_bytes = 0;
     std::vector<std::vector<double>> powers;
+    powers.reserve(observations_.size());
     for (const Observation& observation : observations_) {
       powers.push_back(ShellPower(observation.spectrum));
     }

@@ -13,7 +13,7 @@ constexpr float kNegligibleNats = 12;
 // A local search covers this many deviations of its prior.
 constexpr double kLocalReach = 3.8;
 
-// The share below which orientations settle, to a quarter of an octave.
+// The share below which views settle, to a quarter of an octave.
 float CutOff(std::span<const float> shares, const Pruning& pruning) {
   constexpr int kDroppedBits = 21;
   const float floor = std::max(pruning.smallest_share, 1e-12);
@@ -247,8 +247,7 @@ bool Frontier::Grow(const Lanes& depth, double smallest_share) {
       around_bits |= bit({x - 1, y}) | bit({x + 1, y}) | bit({x, y - 1}) | bit({x, y + 1});
       for (int i = 0; i < 9; ++i) around.push_back({x + i % 3 - 1, y + i / 3 - 1});
     }
-    // A orientation costs far more than a shift, so one that is needed at all gets every shift
-    // nearby.
+    // A slice costs far more than a cell, so one that is needed at all gets every shift nearby.
     const auto require = [&](const RotationLattice::Point& point, uint64_t required) {
       uint64_t& bits = present[key(point)];
       if ((required & ~bits) == 0) return;

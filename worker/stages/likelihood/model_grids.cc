@@ -88,7 +88,8 @@ absl::StatusOr<Survey> SurveyModels(const Settings& settings, const Models& mode
   THAW_RETURN_IF_ERROR(ParallelFor(survey.shapes.size(), measure, ModelThreads(settings)));
 
   const Vector3 mean = MeanCentre(survey.shapes);
-  double band = (settings.box_pixels - 1) / 2 / box_angstrom;
+  const int last_shell = (settings.box_pixels - 1) / 2;
+  double band = last_shell / box_angstrom;
   for (const BodyShape& shape : survey.shapes) {
     const Vector3& centre = shape.centre_angstrom;
     const double move = std::hypot(centre.x - mean.x, centre.y - mean.y, centre.z - mean.z);

@@ -33,6 +33,7 @@ constexpr double kSmallestViewShare = 0.005;
 std::vector<Rotation> SampleRotations() {
   constexpr int kCount = 24;
   std::vector<Rotation> rotations;
+  rotations.reserve(kCount);
   for (int i = 0; i < kCount; ++i) {
     rotations.push_back(
         RotationOf({137.508 * i, Degrees(std::acos((i + 0.5) / kCount)), 97.0 * i}));

@@ -14,8 +14,6 @@ namespace {
 constexpr double kSlack = 1.2;
 constexpr double kLargestSplit = 2.2;
 constexpr double kLargestExtension = 3;
-// Until the last lattice is laid, the search is guided by at most this share of the frequencies.
-constexpr double kGuidingShare = 0.3;
 // The bookkeeping of a step costs as much as this many chunks.
 constexpr double kOverheadChunks = 4;
 // Above this squared signal, detail can single out a pose that low frequencies left in a crowd.
@@ -202,7 +200,7 @@ class Search {
         plan.splits == 0 ? all_chunks_
                          : std::min<int>(space_.ChunksFor(level_.rotations),
                                          all_chunks_ * std::min(std::pow(plan.turn_excess, -1.4),
-                                                                kGuidingShare));
+                                                                tolerances_.guiding_share));
     return plan;
   }
 
@@ -227,7 +225,7 @@ class Search {
       ++next.depth;
       next.rotations = RotationLattice(spacing / std::pow(plan.turn_excess, 1.0 / plan.splits));
       // These slices are not kept and cost several times more, so fewer meet the full band.
-      chunks = std::min<int>(chunks, std::ceil(all_chunks_ * kGuidingShare));
+      chunks = std::min<int>(chunks, std::ceil(all_chunks_ * tolerances_.guiding_share));
     }
     // With less detail than before, the frontier would look light beside the settled cells.
     chunks = std::max(chunks_, std::min(chunks, space_.ChunksFor(next.rotations)));

@@ -29,6 +29,9 @@ struct Tolerances {
   double deviations_per_turn = 2.4 * spacing_factor;
   double deviations_per_shift = 2.2 * spacing_factor;
 
+  // Until the last lattice is laid, the search is guided by at most this share of the frequencies.
+  double guiding_share = std::clamp(0.3 * effort, 0.3, 1.0);
+
   // The share of the mass that one step may settle near a peak.
   double settled_share = 0.03 / effort;
   // Where the posterior is diffuse, detail averages out, and a view under this share settles. It is

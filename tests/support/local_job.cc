@@ -50,6 +50,7 @@ struct LocalJob {
   const Registry& registry;
   std::shared_ptr<LocalFiles> files;
   bool keep_prepared;
+  const Device* device;
   PreparedData prepared;
   LocalJobResult result;
 
@@ -61,7 +62,8 @@ struct LocalJob {
                                         .arguments = task.arguments,
                                         .children = children,
                                         .progress = [](double, double) { return true; },
-                                        .prepared = &prepared}));
+                                        .prepared = &prepared,
+                                        .device = device}));
     for (const Reference& reference : outcome.missing) {
       if (files->Supply(outcome.missing_from, reference.name)) continue;
       return io::BadInput(outcome.missing_from, reference.where, ": cannot find ", reference.name);
@@ -90,7 +92,8 @@ struct LocalJob {
 absl::StatusOr<LocalJobResult> RunLocalJob(const Registry& registry, const std::string& kind,
                                            const google::protobuf::Message& options,
                                            const LocalJobSettings& settings) {
-  LocalJob job{registry, std::make_shared<LocalFiles>(settings.files), settings.keep_prepared};
+  LocalJob job{registry, std::make_shared<LocalFiles>(settings.files), settings.keep_prepared,
+               settings.device};
   for (const NamedFile& file : FilesNamedIn(options)) {
     if (!job.files->Supply(file.name, "")) return io::BadInput(file.name, "no such file");
     for (const std::string& name : file.beside) job.files->Supply(file.name, name);

@@ -24,6 +24,7 @@ struct LocalJobSettings {
   std::map<std::string, std::string> files;
   // False acts as if every task ran on another worker.
   bool keep_prepared = true;
+  const Device* device = &CpuDevice();
 };
 
 absl::StatusOr<LocalJobResult> RunLocalJob(const Registry& registry, const std::string& kind,

@@ -1,8 +1,10 @@
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 
+thaw_library(thaw_device SOURCES device.cc LINKS ${CMAKE_DL_LIBS})
+
 thaw_library(thaw_compute
   SOURCES fft.cc gemm.cc parallel.cc cpu/harmonics.cc cpu/masses.cc cpu/schedule.cc cpu/slices.cc
-  LINKS thaw_physics ${DNNL_LIBRARY} fftw3f_threads fftw3f hwy::hwy OpenMP::OpenMP_CXX)
+  LINKS thaw_device thaw_physics ${DNNL_LIBRARY} fftw3f_threads fftw3f hwy::hwy OpenMP::OpenMP_CXX)
 # The kernels need vectors of a fixed size. On x86 the least is SSSE3, which dates from 2006.
 target_compile_definitions(thaw_compute PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
@@ -12,3 +14,5 @@ endif()
 # Skips the recovery of infinities in complex products, which costs a call each.
 target_compile_options(thaw_compute PUBLIC $<$<CXX_COMPILER_ID:GNU>:-fcx-limited-range>)
 target_compile_definitions(thaw_compute PUBLIC EIGEN_DONT_PARALLELIZE)
+
+thaw_library(thaw_primitives SOURCES cpu/primitives.cc LINKS thaw_compute)

@@ -1,5 +1,5 @@
 thaw_library(thaw_stage SOURCES blob.cc stage.cc
-  LINKS thaw_file thaw_flags nlohmann_json::nlohmann_json)
+  LINKS thaw_device thaw_file thaw_flags nlohmann_json::nlohmann_json)
 
 # A stage adds its folder here, its library below and its registration to all_stages.cc.
 add_subdirectory(likelihood)

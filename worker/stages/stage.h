@@ -38,6 +38,7 @@
 #include "absl/status/statusor.h"
 #include "nlohmann/json_fwd.hpp"
 #include "proto/status_macros.h"
+#include "worker/compute/device.h"
 #include "worker/stages/blob.h"
 #include "worker/stages/inputs.h"
 
@@ -78,6 +79,7 @@ struct TaskEnvironment {
   std::vector<Blobs> children;
   std::function<bool(double done, double total)> progress;
   PreparedData* prepared = nullptr;
+  const Device* device = &CpuDevice();
 };
 
 // What it takes back.
@@ -127,6 +129,9 @@ class TaskContext {
     }
     return std::static_pointer_cast<const T>(held.value);
   }
+
+  // Where heavy loops run: device().Get<Family>().
+  const Device& device() const { return *environment_.device; }
 
   // Progress.
 

@@ -1,0 +1,10 @@
+# A family adds its file and its library here, and its function to check.cc.
+thaw_library(thaw_parity
+  SOURCES
+    check.cc
+    primitives.cc
+    self_test.cc
+  LINKS
+    thaw_device
+    thaw_primitives
+)

@@ -1,0 +1,24 @@
+#include "worker/parity/check.h"
+
+namespace thaw {
+
+// Each family's checks, from the file of its name in this folder.
+void AddPrimitivesChecks(std::vector<ParityCheck>& checks);
+
+std::vector<ParityCheck> AllParityChecks() {
+  std::vector<ParityCheck> checks;
+  AddPrimitivesChecks(checks);
+  return checks;
+}
+
+std::vector<float> TrialValues(int64_t count, uint32_t seed) {
+  std::vector<float> values(count);
+  uint64_t state = seed;
+  for (float& value : values) {
+    state = state * 6364136223846793005 + 1442695040888963407;  // Knuth's MMIX generator.
+    value = static_cast<int32_t>(state >> 32) * 0x1p-31F;
+  }
+  return values;
+}
+
+}  // namespace thaw

@@ -35,6 +35,8 @@ thaw_proto_library(thaw_options SOURCES
   commands.proto
   free_energy.proto
   likelihood.proto
+  models.proto
+  particles.proto
   sampling.proto
 )
 thaw_library(thaw_flags SOURCES flags.cc LINKS thaw_options)

@@ -18,8 +18,9 @@
 #include "tests/support/exhaustive_integral.h"
 #include "worker/compute/parallel.h"
 #include "worker/io/mrc.h"
+#include "worker/io/particle_table.h"
 #include "worker/stages/likelihood/job/payloads.h"
-#include "worker/stages/likelihood/job/scatterers.h"
+#include "worker/stages/models/scatterers.h"
 
 namespace thaw::likelihood {
 namespace {
@@ -111,13 +112,13 @@ absl::StatusOr<DataSet> Frh20(const fs::path& data) {
   set.settings.band_limit_angstrom = 8;
   set.models.names = {"MODEL_1", "MODEL_2"};
   std::vector<ScattererModel> models;
-  std::vector<Outline> outlines;
+  std::vector<models::Outline> outlines;
   for (const std::string& name : set.models.names) {
     THAW_ASSIGN_OR_RETURN(const std::vector<io::Bead> beads,
                           io::ParseBeads(name, Contents(folder / name)));
-    outlines.push_back(OutlineOf(models.emplace_back(BeadScatterers(beads))));
+    outlines.push_back(models::OutlineOf(models.emplace_back(models::BeadScatterers(beads))));
   }
-  const Frame frame = CommonFrame(outlines, true);
+  const models::Frame frame = models::CommonFrame(outlines, true);
   std::vector<Volume> maps;
   for (size_t index = 0; index < models.size(); ++index) {
     for (Scatterer& bead : models[index].scatterers) {

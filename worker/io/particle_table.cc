@@ -29,6 +29,7 @@ struct Numbers {
   double pixel = 0, detector_pixel = 0, magnification = 0, box = 0, dimensions = 2;
   double phase_flipped = 0, premultiplied = 0, corrected = 0;
   double beam_tilt_x = 0, beam_tilt_y = 0, mag00 = 1, mag01 = 0, mag10 = 0, mag11 = 1;
+  double subset = 0;
 
   static constexpr double kUnset = -999;  // RELION's mark for an angle that is not known yet.
 };
@@ -71,6 +72,7 @@ constexpr std::array kFields = {
     Field{"rlnMagMat01", &Numbers::mag01},
     Field{"rlnMagMat10", &Numbers::mag10},
     Field{"rlnMagMat11", &Numbers::mag11},
+    Field{"rlnRandomSubset", &Numbers::subset},
 };
 
 // What the user can supply in place of a column.
@@ -197,7 +199,7 @@ class TableReader {
   struct Group {
     Numbers numbers;
     Aberrations aberrations;
-    bool used = false;
+    int index = -1;
   };
 
   const std::string& name() const { return table_.star.name(); }
@@ -316,12 +318,23 @@ class TableReader {
       THAW_RETURN_IF_ERROR(CheckImaging(cursor, numbers));
       THAW_RETURN_IF_ERROR(ReadImageName(cursor, cursor[image_column], table_.rows[row]));
       Store(numbers, row);
-      if (!std::exchange(group.used, true)) {
+      if (group.index < 0) {
+        group.index = table_.groups.size();
         group.aberrations.beam_tilt_mrad = {numbers.beam_tilt_x, numbers.beam_tilt_y};
         group.aberrations.magnification = {numbers.mag00, numbers.mag01, numbers.mag10,
                                            numbers.mag11};
-        table_.groups.push_back({row, group.aberrations});
+        table_.groups.push_back(
+            {row, table_.pixel_angstrom, table_.box_pixels, CtfFilter::kNone, group.aberrations});
       }
+      table_.rows[row].group = group.index;
+      table_.rows[row].half = numbers.subset - 1;
+    }
+    const auto in = [&](int half) {
+      return std::ranges::count(table_.rows, half, &ParticleRow::half);
+    };
+    table_.has_half_sets = in(0) > 0 && in(1) > 0 && in(0) + in(1) == table_.rows.size();
+    for (ParticleRow& row : table_.rows) {
+      if (!table_.has_half_sets) row.half = (row.stack + row.section) % 2;
     }
     return absl::OkStatus();
   }

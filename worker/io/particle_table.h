@@ -28,12 +28,21 @@ struct SuppliedOptics {
 struct ParticleRow {
   int32_t stack = 0;    // Into ParticleTable::stacks.
   int32_t section = 0;  // From 0.
-  Ctf ctf;              // Defocus is 0 if the table has none.
-  Pose pose;            // What the table lacks is 0.
+  int32_t group = 0;    // Into ParticleTable::groups.
+  // 0 or 1: the table's half set or, if it has no split, one that follows from the image alone.
+  int32_t half = 0;
+  Ctf ctf;    // Defocus is 0 if the table has none.
+  Pose pose;  // What the table lacks is 0.
 };
+
+// What was done to the images with their CTF before they were stored.
+enum class CtfFilter { kNone, kPhaseFlipped, kPremultiplied };
 
 struct OpticsGroup {
   int64_t first_row = 0;  // The first particle in it.
+  double pixel_angstrom = 0;
+  int box_pixels = 0;  // 0 if the table does not say.
+  CtfFilter filter = CtfFilter::kNone;
   Aberrations aberrations;
 };
 
@@ -49,6 +58,7 @@ struct ParticleTable {
   double pixel_angstrom = 0;
   int box_pixels = 0;  // 0 if the table does not say.
   bool has_defocus = false;
+  bool has_half_sets = false;
   std::optional<int64_t> first_row_without_angles;
 
   const StarTable& particles() const { return star.tables()[table_index]; }

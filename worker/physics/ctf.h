@@ -3,7 +3,7 @@
 // The contrast transfer function in RELION's convention. For k in 1/Å at azimuth θ,
 //
 //   d = (U + V)/2 + (U − V)/2 · cos 2(θ − α)
-//   χ = π λ d |k|² − (π/2) Cs λ³ |k|⁴
+//   χ = π λ d |k|² − (π/2) Cs λ³ |k|⁴ + |k|⁴ (a cos 2θ + b sin 2θ + c cos 4θ + e sin 4θ)
 //   CTF = scale · exp(−B |k|²/4) · sin(χ + phase shift + asin(amplitude contrast))
 //
 // It is positive at low frequency, so positive density gives bright particles.
@@ -24,6 +24,8 @@ struct Ctf {
   double phase_shift_degrees = 0;
   double b_factor_angstrom2 = 0;
   double scale = 1;
+  // a, b, c and e, in rad Å⁴: what of the even Zernike terms the members above cannot express.
+  float quartic_cos2 = 0, quartic_sin2 = 0, quartic_cos4 = 0, quartic_sin4 = 0;
 };
 
 THAW_HOST_DEVICE inline double WavelengthAngstrom(double voltage_kv) {
@@ -45,18 +47,36 @@ class CtfFunction {
     xx_ = kPi * wavelength * (mean + deviation * std::cos(angle));
     yy_ = kPi * wavelength * (mean - deviation * std::cos(angle));
     xy_ = 2 * kPi * wavelength * deviation * std::sin(angle);
-    quartic_ = kPi / 2 * ctf.spherical_aberration_mm * 1e7 * wavelength * wavelength * wavelength;
+    const double spherical =
+        kPi / 2 * ctf.spherical_aberration_mm * 1e7 * wavelength * wavelength * wavelength;
+    xxxx_ = ctf.quartic_cos2 + ctf.quartic_cos4 - spherical;
+    xxxy_ = 2 * ctf.quartic_sin2 + 4 * ctf.quartic_sin4;
+    xxyy_ = -6 * ctf.quartic_cos4 - 2 * spherical;
+    xyyy_ = 2 * ctf.quartic_sin2 - 4 * ctf.quartic_sin4;
+    yyyy_ = ctf.quartic_cos4 - ctf.quartic_cos2 - spherical;
   }
 
-  // kx and ky are in 1/Å.
+  // The argument of the sine. kx and ky are in 1/Å: floats, or vectors that mix with floats.
+  template <typename Value>
+  THAW_HOST_DEVICE Value Phase(Value kx, Value ky) const {
+    const Value xx = kx * kx;
+    const Value xy = kx * ky;
+    const Value yy = ky * ky;
+    return xx * (xx * xxxx_ + xy * xxxy_ + yy * xxyy_ + xx_) + xy * xy_ +
+           yy * (xy * xyyy_ + yy * yyyy_ + yy_) + phase_;
+  }
+
+  // The factor before the sine, at |k|² = k2.
+  THAW_HOST_DEVICE float Envelope(float k2) const {
+    return scale_ * (decay_ == 0 ? 1.0F : std::exp(-decay_ * k2));
+  }
+
   THAW_HOST_DEVICE float operator()(float kx, float ky) const {
-    const float k2 = kx * kx + ky * ky;
-    const float chi = xx_ * kx * kx + xy_ * kx * ky + yy_ * ky * ky - quartic_ * k2 * k2;
-    return scale_ * (decay_ == 0 ? 1.0F : std::exp(-decay_ * k2)) * std::sin(chi + phase_);
+    return Envelope(kx * kx + ky * ky) * std::sin(Phase(kx, ky));
   }
 
  private:
-  float xx_, xy_, yy_, quartic_, phase_, decay_, scale_;
+  float xx_, xy_, yy_, xxxx_, xxxy_, xxyy_, xyyy_, yyyy_, phase_, decay_, scale_;
 };
 
 }  // namespace thaw

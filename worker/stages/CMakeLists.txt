@@ -1,6 +1,10 @@
 thaw_library(thaw_stage SOURCES blob.cc stage.cc
   LINKS thaw_device thaw_file thaw_flags nlohmann_json::nlohmann_json)
 
+# What the stages share.
+add_subdirectory(models)
+add_subdirectory(particles)
+
 # A stage adds its folder here, its library below and its registration to all_stages.cc.
 add_subdirectory(likelihood)
 add_subdirectory(free_energy)

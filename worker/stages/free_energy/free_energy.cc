@@ -1,17 +1,17 @@
 #include "worker/stages/free_energy/free_energy.h"
 
 #include "proto/free_energy.pb.h"
-#include "worker/stages/likelihood/job/model_set.h"
+#include "worker/stages/models/model_set.h"
 #include "worker/stages/sampling/sampling_stage.h"
 
 namespace thaw {
 namespace {
 
 absl::Status Intake(const FreeEnergyOptions& options, TaskContext& context) {
-  const auto& files = options.likelihood().models();
+  const auto& files = options.likelihood().model_input().models();
   int64_t nodes = 0;
   for (const std::string& file : files) {
-    THAW_ASSIGN_OR_RETURN(const int count, likelihood::CountModels(context.inputs(), file));
+    THAW_ASSIGN_OR_RETURN(const int count, models::CountModels(context.inputs(), file));
     nodes += count;
   }
   THAW_RETURN_IF_ERROR(sampling::CheckNodeCount(files.size() == 1 ? files[0] : "--models", nodes));

@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "worker/stages/likelihood/job/payloads.h"
 #include "worker/stages/likelihood/job/settings.h"
+#include "worker/stages/particles/batch.h"
 #include "worker/stages/stage.h"
 
 namespace thaw::likelihood {
@@ -14,8 +15,8 @@ namespace thaw::likelihood {
 // It follows from the input and the options alone.
 struct Work {
   Plan plan;
-  Batch calibration_subset;
-  std::vector<Batch> shards;
+  particles::Batch calibration_subset;
+  std::vector<particles::Batch> shards;
 };
 
 absl::StatusOr<Work> PlanWork(const LikelihoodOptions& options, TaskContext& context);

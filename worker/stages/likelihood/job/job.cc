@@ -17,11 +17,30 @@
 namespace thaw::likelihood {
 namespace {
 
+using particles::Batch;
+
 constexpr double kBytesPerCheck = 1e9;  // A few seconds of a network disk.
 
 std::string ShardName(size_t number) { return absl::StrCat("shard.", number); }
 
 absl::Status Cancelled() { return absl::CancelledError("the job was cancelled"); }
+
+absl::StatusOr<std::vector<Particle>> LoadParticles(const Inputs& inputs, const Batch& batch,
+                                                    const Settings& settings) {
+  std::vector<Particle> all(batch.size());
+  THAW_RETURN_IF_ERROR(
+      particles::ForEachParticle(inputs, batch, [&](int i, particles::Particle& one) {
+        all[i] = {.row = one.row, .image = std::move(one.image), .ctf = one.ctf};
+        if (settings.local_sigma_degrees) all[i].pose = one.pose;
+      }));
+  return all;
+}
+
+Models OpenModels(const Inputs& inputs, const Plan& plan) {
+  Models opened{.load = models::OpenModels(inputs, plan.models)};
+  for (const models::ModelEntry& entry : plan.models.entries) opened.names.push_back(entry.name);
+  return opened;
+}
 
 absl::Status Intake(const LikelihoodOptions& options, TaskContext& context) {
   THAW_ASSIGN_OR_RETURN(const Work work, PlanWork(options, context));
@@ -54,7 +73,7 @@ absl::Status Check(const LikelihoodOptions& /*options*/, TaskContext& context) {
   }
   double done = 0;
   for (const Batch& batch : batches) {
-    THAW_RETURN_IF_ERROR(CheckImages(context.inputs(), batch, plan.box_pixels));
+    THAW_RETURN_IF_ERROR(CheckImages(context.inputs(), batch));
     done += batch.rows.size();
     if (!context.Progress(done, total)) return Cancelled();
   }
@@ -67,10 +86,9 @@ absl::Status CalibrateAndShard(const LikelihoodOptions& options, TaskContext& co
   THAW_ASSIGN_OR_RETURN(const Batch batch, Unpack<Batch>(arguments, "subset"));
   const Settings settings = SettingsFor(options, plan);
   THAW_ASSIGN_OR_RETURN(const auto subset, LoadParticles(context.inputs(), batch, settings));
-  THAW_ASSIGN_OR_RETURN(
-      const Calibration calibration,
-      Calibrate(settings, OpenModels(context.inputs(), plan.models, settings), subset,
-                [&](double share) { return context.Progress(share, 1); }));
+  THAW_ASSIGN_OR_RETURN(const Calibration calibration,
+                        Calibrate(settings, OpenModels(context.inputs(), plan), subset,
+                                  [&](double share) { return context.Progress(share, 1); }));
 
   THAW_ASSIGN_OR_RETURN(const Blob packed_plan, arguments.Get("plan"));
   const Blobs frozen = {{"plan", packed_plan}, {"calibration", Pack(calibration)}};
@@ -94,8 +112,7 @@ absl::Status Score(const LikelihoodOptions& options, TaskContext& context) {
   THAW_ASSIGN_OR_RETURN(const Batch batch, Unpack<Batch>(arguments, "rows"));
   const Settings settings = SettingsFor(options, plan);
   const auto create = [&] {
-    return Scorer::Create(settings, calibration,
-                          OpenModels(context.inputs(), plan.models, settings));
+    return Scorer::Create(settings, calibration, OpenModels(context.inputs(), plan));
   };
   THAW_ASSIGN_OR_RETURN(const auto scorer, context.Prepared<Scorer>("likelihood.scorer", create));
   THAW_ASSIGN_OR_RETURN(const auto particles, LoadParticles(context.inputs(), batch, settings));
@@ -135,7 +152,7 @@ absl::Status Publish(const Findings& findings, const io::ParticleTable& table,
   Handover handover{.matrix_sha256 = Sha256Of(matrix),
                     .summary_json = summary.dump(-1, ' ', false,
                                                  nlohmann::ordered_json::error_handler_t::replace)};
-  for (const ModelEntry& entry : findings.plan.models.entries)
+  for (const models::ModelEntry& entry : findings.plan.models.entries)
     handover.model_names.push_back(entry.name);
   THAW_ASSIGN_OR_RETURN(handover.sections.emplace_back(), ReportSection(findings));
 
@@ -163,7 +180,10 @@ absl::Status Merge(const LikelihoodOptions& options, TaskContext& context) {
   THAW_ASSIGN_OR_RETURN(findings.calibration,
                         Unpack<Calibration>(context.arguments(), "calibration"));
   findings.settings = SettingsFor(options, findings.plan);
-  THAW_ASSIGN_OR_RETURN(const io::ParticleTable table, ReadTable(options, context.inputs()));
+  THAW_ASSIGN_OR_RETURN(
+      io::ParticleTable table,
+      particles::ReadTable(options.particle_input(), context.inputs(), NeedsOf(options)));
+  THAW_RETURN_IF_ERROR(SupplyDefocus(options, table));
   findings.by_row.resize(table.rows.size());
 
   std::vector<Scores> shards(context.children().size());  // The findings point into these.
@@ -172,7 +192,7 @@ absl::Status Merge(const LikelihoodOptions& options, TaskContext& context) {
     Scores& scores = shards[shard];
     THAW_ASSIGN_OR_RETURN(scores, Unpack<Scores>(context.children()[shard], "scores"));
     if (scores.row_numbers.back() >= std::ssize(table.rows)) {
-      return io::BadInput(options.particles(), "has changed since the job began");
+      return io::BadInput(options.particle_input().particles(), "has changed since the job began");
     }
     for (size_t i = 0; i < scores.particles.size(); ++i) {
       if (IsLeftOut(scores.particles[i])) {
@@ -185,10 +205,11 @@ absl::Status Merge(const LikelihoodOptions& options, TaskContext& context) {
     findings.pictures.insert(findings.pictures.end(), scores.pictures.begin(),
                              scores.pictures.end());
   }
-  if (findings.scored.empty()) return io::BadInput(options.particles(), "every image is blank");
+  if (findings.scored.empty())
+    return io::BadInput(options.particle_input().particles(), "every image is blank");
   if (!blank_rows.empty()) {
     findings.plan.notes.push_back(absl::StrCat(
-        options.particles(), ": row ", blank_rows[0] + 1,
+        options.particle_input().particles(), ": row ", blank_rows[0] + 1,
         blank_rows.size() > 1 ? absl::StrCat(" and ", blank_rows.size() - 1, " more") : "",
         ": the image is blank, and was left out"));
   }

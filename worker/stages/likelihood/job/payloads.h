@@ -1,18 +1,15 @@
 #pragma once
 
-// What the likelihood's tasks pass to one another. These bytes never outlive a build: a task's key
-// includes a hash of the worker's sources.
+// What the likelihood's tasks pass to one another.
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
-#include "worker/stages/blob.h"
 #include "worker/stages/likelihood/calibration.h"
-#include "worker/stages/likelihood/job/batch.h"
-#include "worker/stages/likelihood/job/model_set.h"
 #include "worker/stages/likelihood/scorer.h"
+#include "worker/stages/models/model_set.h"
+#include "worker/stages/pack.h"
 
 namespace thaw::likelihood {
 
@@ -22,7 +19,7 @@ struct Plan {
   double pixel_angstrom = 0;
   bool table_has_defocus = true;
   int64_t particle_count = 0;
-  ModelSet models;
+  models::ModelSet models;
   std::vector<int> shard_sizes;
   std::vector<int64_t> pictured_rows;  // For the report; ascending.
   std::vector<std::string> notes;
@@ -41,10 +38,10 @@ struct Scores {
   std::vector<Picture> pictures;
 };
 
-// For Plan, Batch, Calibration and Scores.
-template <typename Payload>
-Blob Pack(const Payload& payload);
-template <typename Payload>
-absl::StatusOr<Payload> Unpack(const Blobs& blobs, const std::string& name);
+THAW_FIELDS(Plan, box, pixel, has_defocus, particles, models, shard_sizes, pictured_rows, notes)
+THAW_FIELDS(Calibration, noise, sign, contrast, shift_scale, shift_freedom, band_limit, snr)
+THAW_FIELDS(ParticleScore, log_likelihood, best_model, pose, snr, defocus_change)
+THAW_FIELDS(Picture, row, size, image, projection)
+THAW_FIELDS(Scores, row_numbers, particles, pictures)
 
 }  // namespace thaw::likelihood

@@ -5,7 +5,6 @@
 
 #include "absl/strings/ascii.h"
 #include "proto/likelihood.pb.h"
-#include "proto/status_macros.h"
 
 namespace thaw::likelihood {
 namespace {
@@ -18,6 +17,8 @@ constexpr double kUnknownDefocusCentreMicrometres = 2;
 std::optional<double> IfGiven(bool given, double value) {
   return given ? std::optional(value) : std::nullopt;
 }
+
+}  // namespace
 
 absl::Status CheckCombinations(const LikelihoodOptions& options) {
   if (!options.integrate_defocus() &&
@@ -32,27 +33,14 @@ absl::Status CheckCombinations(const LikelihoodOptions& options) {
   return absl::OkStatus();
 }
 
-}  // namespace
+particles::Needs NeedsOf(const LikelihoodOptions& options) {
+  return {.poses_for = options.local_search() ? "--local-search" : "", .defocus = false};
+}
 
-absl::StatusOr<io::ParticleTable> ReadTable(const LikelihoodOptions& options,
-                                            const Inputs& inputs) {
-  THAW_RETURN_IF_ERROR(CheckCombinations(options));
-  const std::string& name = options.particles();
-  THAW_ASSIGN_OR_RETURN(const io::FileHandle file, inputs.Open(name));
-  const io::SuppliedOptics supplied = {
-      IfGiven(options.has_pixel_angstrom(), options.pixel_angstrom()),
-      IfGiven(options.has_voltage_kv(), options.voltage_kv()),
-      IfGiven(options.has_spherical_aberration_mm(), options.spherical_aberration_mm()),
-      IfGiven(options.has_amplitude_contrast(), options.amplitude_contrast())};
-  THAW_ASSIGN_OR_RETURN(io::ParticleTable table, io::ReadParticleTable(file, supplied));
-
-  if (options.local_search() && table.first_row_without_angles) {
-    return io::BadInput(table.is_bare_stack ? name : table.Locate(*table.first_row_without_angles),
-                        "--local-search needs rlnAngleRot, rlnAngleTilt and rlnAnglePsi, but one "
-                        "is missing or unset");
-  }
+absl::Status SupplyDefocus(const LikelihoodOptions& options, io::ParticleTable& table) {
+  const std::string& name = options.particle_input().particles();
   if (table.has_defocus) {
-    if (!options.has_defocus_centre_micrometres()) return table;
+    if (!options.has_defocus_centre_micrometres()) return absl::OkStatus();
     return io::BadInput(name, "has its own defocus, so --defocus-centre does not apply");
   }
   if (!options.integrate_defocus()) {
@@ -67,7 +55,7 @@ absl::StatusOr<io::ParticleTable> ReadTable(const LikelihoodOptions& options,
   for (io::ParticleRow& row : table.rows) {
     row.ctf.defocus_u_angstrom = row.ctf.defocus_v_angstrom = centre * kAngstromsPerMicrometre;
   }
-  return table;
+  return absl::OkStatus();
 }
 
 Settings SettingsFor(const LikelihoodOptions& options, const Plan& plan) {

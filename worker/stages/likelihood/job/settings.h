@@ -4,9 +4,9 @@
 
 #include "absl/status/statusor.h"
 #include "worker/io/particle_table.h"
-#include "worker/stages/inputs.h"
 #include "worker/stages/likelihood/job/payloads.h"
 #include "worker/stages/likelihood/problem.h"
+#include "worker/stages/particles/intake.h"
 
 namespace thaw {
 class LikelihoodOptions;
@@ -14,8 +14,13 @@ class LikelihoodOptions;
 
 namespace thaw::likelihood {
 
-// Refuses a table that lacks what the options need. One without defocus gets the prior's centre.
-absl::StatusOr<io::ParticleTable> ReadTable(const LikelihoodOptions& options, const Inputs& inputs);
+// Refuses options that would have no effect.
+absl::Status CheckCombinations(const LikelihoodOptions& options);
+
+particles::Needs NeedsOf(const LikelihoodOptions& options);
+
+// A table without defocus gets the prior's centre, or is refused if there is no prior.
+absl::Status SupplyDefocus(const LikelihoodOptions& options, io::ParticleTable& table);
 
 // Uses the plan's box, pixel size, particle count and table_has_defocus.
 Settings SettingsFor(const LikelihoodOptions& options, const Plan& plan);

@@ -14,20 +14,20 @@ nlohmann::ordered_json Summary(const Findings& findings) {
   const Plan& plan = findings.plan;
   const Calibration& calibration = findings.calibration;
   const std::vector<double> counts = findings.BestModelCounts();
-  Json models = Json::array();
+  Json entries = Json::array();
   for (size_t i = 0; i < counts.size(); ++i) {
-    const ModelEntry& entry = plan.models.entries[i];
+    const models::ModelEntry& entry = plan.models.entries[i];
     Json model = {{"name", entry.name},
                   {"best_for", static_cast<int64_t>(counts[i])},
                   {"density_factor", entry.factor}};
-    if (plan.models.kind == ModelKind::kMap) {
+    if (plan.models.kind == models::ModelKind::kMap) {
       model["voxel_angstrom"] = entry.voxel_angstrom;
     } else {
       model["centre_angstrom"] = entry.placement.centre;
-      if (entry.placement.rotation != Placement().rotation)
+      if (entry.placement.rotation != models::Placement().rotation)
         model["rotation"] = entry.placement.rotation;
     }
-    models.push_back(model);
+    entries.push_back(model);
   }
   Json contrast = Json::array();
   for (const ContrastComponent& component : calibration.contrast) {
@@ -39,7 +39,7 @@ nlohmann::ordered_json Summary(const Findings& findings) {
           {"box_pixels", plan.box_pixels},
           {"pixel_angstrom", plan.pixel_angstrom},
           {"representation", Describe(plan.models.kind)},
-          {"models", models},
+          {"models", entries},
           {"learned",
            {{"band_limit_angstrom", calibration.band_limit_angstrom},
             {"contrast_sign", calibration.contrast_sign},

@@ -1,3 +1,2 @@
-thaw_test(likelihood_job_test
-  SOURCES job_test.cc model_set_test.cc ${PROJECT_SOURCE_DIR}/tests/worker/imaging/model_density_test.cc
+thaw_test(likelihood_job_test SOURCES job_test.cc
   LINKS thaw_likelihood_job thaw_local_job thaw_synthetic_set)

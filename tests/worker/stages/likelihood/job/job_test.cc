@@ -57,8 +57,8 @@ bool Near(const Pose& a, Pose b, double degrees, double angstrom, int fold = 1) 
 class LikelihoodJob : public testing::Test {
  protected:
   LikelihoodJob() {
-    options.set_particles("particles.star");
-    for (const std::string& name : set.model_names) options.add_models(name);
+    options.mutable_particle_input()->set_particles("particles.star");
+    for (const std::string& name : set.model_names) options.mutable_model_input()->add_models(name);
   }
 
   std::string RefusalAfter(const std::string& from, const std::string& to) const {
@@ -118,10 +118,10 @@ TEST_F(LikelihoodJob, ALocalSearchStaysNearTheTablesPoses) {
 }
 
 TEST_F(LikelihoodJob, ABareStackRunsWithItsOpticsAsOptions) {
-  options.set_particles("particles.mrcs");
-  options.set_voltage_kv(300);
-  options.set_spherical_aberration_mm(2.7);
-  options.set_amplitude_contrast(0.1);
+  options.mutable_particle_input()->set_particles("particles.mrcs");
+  options.mutable_particle_input()->set_voltage_kv(300);
+  options.mutable_particle_input()->set_spherical_aberration_mm(2.7);
+  options.mutable_particle_input()->set_amplitude_contrast(0.1);
   EXPECT_THAT(Refusal(RunJob(options, {set.Files()})), HasSubstr("--integrate-defocus"));
   options.set_integrate_defocus(true);
   options.set_defocus_centre_micrometres(1.7);
@@ -184,8 +184,8 @@ using RealParticles = WithSharedData;
 TEST_F(RealParticles, Trpv1PosesAgreeWithThePublishedRefinement) {
   const std::string table = "formats/particles/trpv1/trpv1_small_stack.star";
   LikelihoodOptions options;
-  options.set_particles(Path(table));
-  options.add_models(Path("formats/particles/trpv1/trpv1_volume.mrc"));
+  options.mutable_particle_input()->set_particles(Path(table));
+  options.mutable_model_input()->add_models(Path("formats/particles/trpv1/trpv1_volume.mrc"));
   options.set_symmetry("C4");
   const io::ParticleTable found = PosesOf(Must(RunJob(options)));
   const io::ParticleTable published = Must(io::ReadParticleTable(Open(table)));
@@ -197,13 +197,13 @@ TEST_F(RealParticles, Trpv1PosesAgreeWithThePublishedRefinement) {
 
 TEST_F(RealParticles, Frh20RunsWithoutATable) {
   LikelihoodOptions options;
-  options.set_particles(Path("bioem/frh20/particles.mrcs"));
-  options.add_models(Path("bioem/frh20/MODEL_1"));
-  options.add_models(Path("bioem/frh20/MODEL_2"));
-  options.set_pixel_angstrom(1.32);
-  options.set_voltage_kv(300);
-  options.set_spherical_aberration_mm(0);
-  options.set_amplitude_contrast(0.1);
+  options.mutable_particle_input()->set_particles(Path("bioem/frh20/particles.mrcs"));
+  options.mutable_model_input()->add_models(Path("bioem/frh20/MODEL_1"));
+  options.mutable_model_input()->add_models(Path("bioem/frh20/MODEL_2"));
+  options.mutable_particle_input()->set_pixel_angstrom(1.32);
+  options.mutable_particle_input()->set_voltage_kv(300);
+  options.mutable_particle_input()->set_spherical_aberration_mm(0);
+  options.mutable_particle_input()->set_amplitude_contrast(0.1);
   options.set_integrate_defocus(true);
   options.set_defocus_centre_micrometres(2.8);  // BioEM's tutorial has this prior.
   options.set_defocus_width_micrometres(0.4);

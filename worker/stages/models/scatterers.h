@@ -8,7 +8,7 @@
 #include "worker/io/beads.h"
 #include "worker/io/structure.h"
 
-namespace thaw::likelihood {
+namespace thaw::models {
 
 // Electron scattering factors of neutral atoms at rest. The file's B-factors and occupancies are
 // not used: many programs keep other things in those columns.
@@ -23,4 +23,4 @@ ScattererModel BeadScatterers(std::span<const io::Bead> beads);
 // Whether so many residues have a single atom that atomic scattering would misrepresent the model.
 bool IsBackboneTrace(std::span<const io::Atom> atoms);
 
-}  // namespace thaw::likelihood
+}  // namespace thaw::models

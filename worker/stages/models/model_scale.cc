@@ -1,9 +1,9 @@
-#include "worker/stages/likelihood/job/model_scale.h"
+#include "worker/stages/models/model_scale.h"
 
 #include <algorithm>
 #include <cmath>
 
-namespace thaw::likelihood {
+namespace thaw::models {
 namespace {
 
 constexpr double kPlainRatio = 1.2;
@@ -109,4 +109,4 @@ std::vector<double> CommonScaleFactors(std::span<const DensityScale> scales) {
   return factors;
 }
 
-}  // namespace thaw::likelihood
+}  // namespace thaw::models

@@ -1,4 +1,4 @@
-#include "worker/stages/likelihood/job/model_frame.h"
+#include "worker/stages/models/model_frame.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include "gemmi/qcp.hpp"
 #include "worker/physics/host_device.h"
 
-namespace thaw::likelihood {
+namespace thaw::models {
 namespace {
 
 constexpr int64_t kLandmarks = 256;
@@ -112,4 +112,4 @@ Frame CommonFrame(std::span<const Outline> outlines, bool may_turn) {
   return frame;
 }
 
-}  // namespace thaw::likelihood
+}  // namespace thaw::models

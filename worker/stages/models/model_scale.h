@@ -8,7 +8,7 @@
 #include "worker/imaging/model_density.h"
 #include "worker/physics/volume.h"
 
-namespace thaw::likelihood {
+namespace thaw::models {
 
 // Of the density ρ averaged over coarse blocks, so that noise and fine detail hardly matter.
 struct DensityScale {
@@ -24,4 +24,4 @@ DensityScale ScaleOf(const ScattererModel& model, double block_angstrom);
 // median model's, and it is negative for an inverted model. No norm may be zero.
 std::vector<double> CommonScaleFactors(std::span<const DensityScale> scales);
 
-}  // namespace thaw::likelihood
+}  // namespace thaw::models

@@ -1,4 +1,4 @@
-#include "worker/stages/likelihood/job/model_set.h"
+#include "worker/stages/models/model_set.h"
 
 #include <cmath>
 #include <map>
@@ -6,13 +6,14 @@
 
 #include "absl/strings/str_format.h"
 #include "gmock/gmock.h"
-#include "proto/likelihood.pb.h"
+#include "proto/models.pb.h"
 #include "tests/support/files.h"
 #include "tests/support/local_job.h"
 #include "worker/io/mrc.h"
-#include "worker/stages/likelihood/job/model_order.h"
+#include "worker/physics/host_device.h"
+#include "worker/stages/models/model_order.h"
 
-namespace thaw::likelihood {
+namespace thaw::models {
 namespace {
 
 using testing::DoubleNear;
@@ -23,19 +24,14 @@ using testing::Pointwise;
 using Names = std::vector<std::string>;
 
 // A task that gives each model's density as a map, and the survey's notes as warnings.
-absl::Status WriteDensities(const LikelihoodOptions& options, TaskContext& context) {
-  const Settings settings = {.box_pixels = 40, .pixel_angstrom = 3};
-  Names notes;
-  THAW_ASSIGN_OR_RETURN(
-      const ModelSet set,
-      SurveyModels(context.inputs(), {options.models().begin(), options.models().end()}, settings,
-                   options.representation() == LikelihoodOptions::RESIDUES, notes));
-  const Models models = OpenModels(context.inputs(), set, settings);
-  for (size_t i = 0; i < models.names.size(); ++i) {
-    THAW_ASSIGN_OR_RETURN(const Volume volume, models.load(i));
-    context.Result(models.names[i], Blob(io::EncodeMrcMap(volume)));
+absl::Status WriteDensities(const ModelOptions& options, TaskContext& context) {
+  THAW_ASSIGN_OR_RETURN(const ModelSet set, SurveyModels(options, context.inputs(), {40, 3}));
+  const DensityLoader load = OpenModels(context.inputs(), set);
+  for (size_t i = 0; i < set.entries.size(); ++i) {
+    THAW_ASSIGN_OR_RETURN(const Volume volume, load(i));
+    context.Result(set.entries[i].name, Blob(io::EncodeMrcMap(volume)));
   }
-  for (const std::string& note : notes) context.Warn(note);
+  for (const std::string& note : set.notes) context.Warn(note);
   return absl::OkStatus();
 }
 
@@ -43,9 +39,8 @@ absl::StatusOr<LocalJobResult> Load(const std::map<std::string, std::string>& fi
                                     bool as_residues = false) {
   Registry registry;
   registry.Add({.name = "densities"}, WriteDensities);
-  LikelihoodOptions options;
-  options.set_particles(files.begin()->first);  // Required, but not read.
-  if (as_residues) options.set_representation(LikelihoodOptions::RESIDUES);
+  ModelOptions options;
+  if (as_residues) options.set_representation(ModelOptions::RESIDUES);
   for (const auto& [name, bytes] : files) options.add_models(name);
   return RunLocalJob(registry, "densities", options, {.files = files});
 }
@@ -194,4 +189,4 @@ TEST(Models, WhatCannotBeComparedIsRefused) {
 }
 
 }  // namespace
-}  // namespace thaw::likelihood
+}  // namespace thaw::models

@@ -1,16 +1,15 @@
-#include "worker/stages/likelihood/job/batch.h"
+#include "worker/stages/particles/batch.h"
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <map>
 
 #include "absl/functional/function_ref.h"
 #include "proto/status_macros.h"
 #include "worker/compute/parallel.h"
 #include "worker/io/mrc.h"
 
-namespace thaw::likelihood {
+namespace thaw::particles {
 namespace {
 
 constexpr int kImagesPerRun = 32;  // Enough to repay opening a stack.
@@ -26,14 +25,15 @@ bool AllFinite(std::span<const float> image) {
 }
 
 // `take` may keep the image by moving from it.
-absl::Status ForEachImage(const Inputs& inputs, const Batch& batch, int box_pixels,
+absl::Status ForEachImage(const Inputs& inputs, const Batch& batch, int begin, int end,
                           absl::FunctionRef<void(int, std::vector<float>&)> take) {
-  const int count = batch.rows.size();
-  return ParallelFor((count + kImagesPerRun - 1) / kImagesPerRun, [&](int run) {
+  const int box_pixels = batch.box_pixels;
+  return ParallelFor((end - begin + kImagesPerRun - 1) / kImagesPerRun, [&](int run) {
     io::FileHandle file;
     io::MrcHeader header;
     std::vector<float> image;
-    for (int i = run * kImagesPerRun; i < std::min(count, (run + 1) * kImagesPerRun); ++i) {
+    const int first = begin + run * kImagesPerRun;
+    for (int i = first; i < std::min(end, first + kImagesPerRun); ++i) {
       const io::ParticleRow& row = batch.rows[i];
       const std::string& stack = batch.stacks[row.stack];
       if (file == nullptr || row.stack != batch.rows[i - 1].stack) {
@@ -61,40 +61,35 @@ absl::Status ForEachImage(const Inputs& inputs, const Batch& batch, int box_pixe
 
 }  // namespace
 
-Batch MakeBatch(const std::string& table_file, const io::ParticleTable& table,
-                std::span<const int64_t> row_numbers) {
-  Batch batch{.table = table_file,
-              .is_bare_stack = table.is_bare_stack,
-              .row_numbers = {row_numbers.begin(), row_numbers.end()}};
-  std::map<int, int> own_numbers;
-  for (const int64_t number : row_numbers) {
-    io::ParticleRow& row = batch.rows.emplace_back(table.rows[number]);
-    const auto [entry, added] = own_numbers.try_emplace(row.stack, batch.stacks.size());
-    if (added) batch.stacks.push_back(table.stacks[row.stack]);
-    row.stack = entry->second;
-  }
-  return batch;
-}
-
 absl::StatusOr<io::FileHandle> OpenStack(const Inputs& inputs, const std::string& table_file,
                                          bool is_bare_stack, const std::string& stack) {
   return is_bare_stack ? inputs.Open(table_file) : inputs.OpenReferenced(table_file, stack);
 }
 
-absl::Status CheckImages(const Inputs& inputs, const Batch& batch, int box_pixels) {
-  return ForEachImage(inputs, batch, box_pixels, [](int, std::vector<float>&) {});
+absl::Status ForEachParticle(const Inputs& inputs, const Batch& batch, int begin, int end,
+                             absl::FunctionRef<void(int, Particle&)> take) {
+  return ForEachImage(inputs, batch, begin, end, [&](int i, std::vector<float>& image) {
+    const io::ParticleRow& row = batch.rows[i];
+    Particle particle = {batch.row_numbers[i], std::move(image), row.ctf, row.pose, row.half};
+    take(i, particle);
+    image = std::move(particle.image);
+  });
 }
 
-absl::StatusOr<std::vector<Particle>> LoadParticles(const Inputs& inputs, const Batch& batch,
-                                                    const Settings& settings) {
-  std::vector<Particle> particles(batch.rows.size());
-  const auto keep = [&](int i, std::vector<float>& image) {
-    particles[i] = {
-        .row = batch.row_numbers[i], .image = std::move(image), .ctf = batch.rows[i].ctf};
-    if (settings.local_sigma_degrees) particles[i].pose = batch.rows[i].pose;
-  };
-  THAW_RETURN_IF_ERROR(ForEachImage(inputs, batch, settings.box_pixels, keep));
+absl::Status ForEachParticle(const Inputs& inputs, const Batch& batch,
+                             absl::FunctionRef<void(int, Particle&)> take) {
+  return ForEachParticle(inputs, batch, 0, batch.size(), take);
+}
+
+absl::StatusOr<std::vector<Particle>> LoadParticles(const Inputs& inputs, const Batch& batch) {
+  std::vector<Particle> particles(batch.size());
+  THAW_RETURN_IF_ERROR(ForEachParticle(
+      inputs, batch, [&](int i, Particle& particle) { particles[i] = std::move(particle); }));
   return particles;
 }
 
-}  // namespace thaw::likelihood
+absl::Status CheckImages(const Inputs& inputs, const Batch& batch) {
+  return ForEachImage(inputs, batch, 0, batch.size(), [](int, std::vector<float>&) {});
+}
+
+}  // namespace thaw::particles

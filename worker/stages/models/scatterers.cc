@@ -1,4 +1,4 @@
-#include "worker/stages/likelihood/job/scatterers.h"
+#include "worker/stages/models/scatterers.h"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 
 #include "gemmi/c4322.hpp"
 
-namespace thaw::likelihood {
+namespace thaw::models {
 namespace {
 
 constexpr int kHydrogen = 1;
@@ -99,4 +99,4 @@ bool IsBackboneTrace(std::span<const io::Atom> atoms) {
   return 20 * bare > residues;
 }
 
-}  // namespace thaw::likelihood
+}  // namespace thaw::models

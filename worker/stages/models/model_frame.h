@@ -9,7 +9,7 @@
 
 #include "worker/imaging/model_density.h"
 
-namespace thaw::likelihood {
+namespace thaw::models {
 
 using Point = std::array<double, 3>;
 
@@ -43,4 +43,4 @@ struct Frame {
 // its predecessor is also turned back onto it.
 Frame CommonFrame(std::span<const Outline> outlines, bool may_turn);
 
-}  // namespace thaw::likelihood
+}  // namespace thaw::models

@@ -1,4 +1,4 @@
-#include "worker/stages/likelihood/job/model_set.h"
+#include "worker/stages/models/model_set.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,17 +7,18 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "proto/models.pb.h"
 #include "proto/status_macros.h"
 #include "worker/compute/parallel.h"
 #include "worker/io/file_kind.h"
 #include "worker/io/gzip.h"
 #include "worker/io/mrc.h"
 #include "worker/io/text.h"
-#include "worker/stages/likelihood/job/model_order.h"
-#include "worker/stages/likelihood/job/model_scale.h"
-#include "worker/stages/likelihood/job/scatterers.h"
+#include "worker/stages/models/model_order.h"
+#include "worker/stages/models/model_scale.h"
+#include "worker/stages/models/scatterers.h"
 
-namespace thaw::likelihood {
+namespace thaw::models {
 namespace {
 
 constexpr int kMostFilesAtOnce = 4;  // Each thread holds a whole map.
@@ -72,9 +73,9 @@ struct Measured {
 };
 
 absl::StatusOr<std::vector<Measured>> Measure(const Inputs& inputs, const std::string& file,
-                                              const Settings& settings) {
+                                              const Target& target) {
   THAW_ASSIGN_OR_RETURN(ModelFile content, ReadModelFile(inputs, file));
-  const double box_angstrom = settings.box_pixels * settings.pixel_angstrom;
+  const double box_angstrom = target.box_pixels * target.pixel_angstrom;
   const double block_angstrom = box_angstrom / kScaleBlocksPerBox;
   std::vector<Measured> models(content.count());
   for (int i = 0; i < content.count(); ++i) {
@@ -86,10 +87,9 @@ absl::StatusOr<std::vector<Measured>> Measure(const Inputs& inputs, const std::s
     if (content.kind == ModelKind::kMap) {
       double& voxel = content.map.voxel_angstrom;
       // Programs that do not know the voxel size write 0 or 1.
-      model.voxel_assumed =
-          voxel < 0.01 ||
-          (voxel == 1 && content.map.size == settings.box_pixels && settings.pixel_angstrom != 1);
-      if (model.voxel_assumed) voxel = settings.pixel_angstrom;
+      model.voxel_assumed = voxel < 0.01 || (voxel == 1 && content.map.size == target.box_pixels &&
+                                             target.pixel_angstrom != 1);
+      if (model.voxel_assumed) voxel = target.pixel_angstrom;
       model.entry.voxel_angstrom = voxel;
       model.scale = ScaleOf(content.map, block_angstrom);
     } else if (content.kind == ModelKind::kBeads) {
@@ -167,11 +167,11 @@ void PutOnOneScale(std::vector<Measured>& models, std::vector<std::string>& note
       notes);
 }
 
-void PutInOneFrame(std::vector<Measured>& models, const Settings& settings,
+void PutInOneFrame(std::vector<Measured>& models, const Target& target,
                    std::vector<std::string>& notes) {
   std::vector<Outline> outlines(models.size());
   std::ranges::transform(models, outlines.begin(), &Measured::outline);
-  const Frame frame = CommonFrame(outlines, /*may_turn=*/settings.symmetry == "C1");
+  const Frame frame = CommonFrame(outlines, /*may_turn=*/!target.is_symmetric);
   for (size_t i = 0; i < models.size(); ++i) models[i].entry.placement = frame.placements[i];
   if (frame.centred_singly) {
     notes.push_back(absl::StrCat("the models are not superposed, so each was centred on its own",
@@ -181,10 +181,7 @@ void PutInOneFrame(std::vector<Measured>& models, const Settings& settings,
 
 class Loader {
  public:
-  Loader(Inputs inputs, ModelSet set, double resolution_angstrom)
-      : inputs_(std::move(inputs)),
-        set_(std::move(set)),
-        resolution_angstrom_(resolution_angstrom) {}
+  Loader(Inputs inputs, ModelSet set) : inputs_(std::move(inputs)), set_(std::move(set)) {}
 
   absl::StatusOr<Volume> Load(int index) {
     const ModelEntry& entry = set_.entries[index];
@@ -200,7 +197,7 @@ class Loader {
         std::ranges::copy(entry.placement({position[0], position[1], position[2]}),
                           position.begin());
       }
-      volume = ModelDensity(model, resolution_angstrom_);
+      volume = ModelDensity(model, set_.resolution_angstrom);
     }
     if (entry.factor != 1) {
       for (float& value : volume.values) value *= entry.factor;
@@ -235,7 +232,6 @@ class Loader {
 
   const Inputs inputs_;
   const ModelSet set_;
-  const double resolution_angstrom_;
   std::mutex mutex_;  // Guards the last file of several models, kept so that it is parsed once.
   std::string held_name_;
   ModelFile held_;
@@ -248,19 +244,21 @@ const char* Describe(ModelKind kind) {
   return kNames[static_cast<int>(kind)];
 }
 
-absl::StatusOr<ModelSet> SurveyModels(const Inputs& inputs, const std::vector<std::string>& files,
-                                      const Settings& settings, bool as_residues,
-                                      std::vector<std::string>& notes) {
+absl::StatusOr<ModelSet> SurveyModels(const ModelOptions& options, const Inputs& inputs,
+                                      const Target& target) {
+  ModelSet set{.resolution_angstrom = 2 * target.pixel_angstrom};
+  std::vector<std::string>& notes = set.notes;
+  const std::vector<std::string> files(options.models().begin(), options.models().end());
   const std::vector<std::string> ordered = PathOrder(files);
   if (ordered != files) notes.emplace_back("the models were put in the order of their numbers");
   std::vector<std::vector<Measured>> by_file(ordered.size());
   const auto measure = [&](int i) {
-    THAW_ASSIGN_OR_RETURN(by_file[i], Measure(inputs, ordered[i], settings));
+    THAW_ASSIGN_OR_RETURN(by_file[i], Measure(inputs, ordered[i], target));
     return absl::OkStatus();
   };
   THAW_RETURN_IF_ERROR(ParallelFor(ordered.size(), measure, kMostFilesAtOnce));
 
-  ModelSet set{.kind = by_file[0][0].kind};
+  set.kind = by_file[0][0].kind;
   std::vector<Measured> models;
   for (const std::vector<Measured>& part : by_file) {
     if (part[0].kind != set.kind) {
@@ -276,11 +274,11 @@ absl::StatusOr<ModelSet> SurveyModels(const Inputs& inputs, const std::vector<st
   }
   Note(models, &Measured::voxel_assumed,
        absl::StrCat("the header has no voxel size, so it was taken to be the particles' ",
-                    settings.pixel_angstrom, " A"),
+                    target.pixel_angstrom, " A"),
        notes);
-  if (set.kind != ModelKind::kMap) PutInOneFrame(models, settings, notes);
+  if (set.kind != ModelKind::kMap) PutInOneFrame(models, target, notes);
   if (set.kind == ModelKind::kAtoms) {
-    ChooseRepresentation(models, as_residues, set, notes);
+    ChooseRepresentation(models, options.representation() == ModelOptions::RESIDUES, set, notes);
   } else {
     PutOnOneScale(models, notes);
   }
@@ -288,12 +286,9 @@ absl::StatusOr<ModelSet> SurveyModels(const Inputs& inputs, const std::vector<st
   return set;
 }
 
-Models OpenModels(const Inputs& inputs, const ModelSet& set, const Settings& settings) {
-  Models models;
-  for (const ModelEntry& entry : set.entries) models.names.push_back(entry.name);
-  models.load = [loader = std::make_shared<Loader>(inputs, set, 2 * settings.pixel_angstrom)](
-                    int index) { return loader->Load(index); };
-  return models;
+DensityLoader OpenModels(const Inputs& inputs, const ModelSet& set) {
+  return
+      [loader = std::make_shared<Loader>(inputs, set)](int index) { return loader->Load(index); };
 }
 
 absl::StatusOr<int> CountModels(const Inputs& inputs, const std::string& file) {
@@ -303,4 +298,4 @@ absl::StatusOr<int> CountModels(const Inputs& inputs, const std::string& file) {
   return content.count();
 }
 
-}  // namespace thaw::likelihood
+}  // namespace thaw::models

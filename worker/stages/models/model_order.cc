@@ -1,4 +1,4 @@
-#include "worker/stages/likelihood/job/model_order.h"
+#include "worker/stages/models/model_order.h"
 
 #include <algorithm>
 #include <map>
@@ -7,7 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "worker/io/text.h"
 
-namespace thaw::likelihood {
+namespace thaw::models {
 namespace {
 
 // By bytes, or without punctuation as most locales sort.
@@ -53,4 +53,4 @@ std::vector<std::string> PathOrder(std::vector<std::string> names) {
   return names;
 }
 
-}  // namespace thaw::likelihood
+}  // namespace thaw::models

@@ -16,3 +16,4 @@ target_compile_options(thaw_compute PUBLIC $<$<CXX_COMPILER_ID:GNU>:-fcx-limited
 target_compile_definitions(thaw_compute PUBLIC EIGEN_DONT_PARALLELIZE)
 
 thaw_library(thaw_primitives SOURCES cpu/primitives.cc LINKS thaw_compute)
+add_subdirectory(cuda)

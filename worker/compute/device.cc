@@ -34,8 +34,11 @@ absl::StatusOr<const GpuModule*> LoadModule() {
     return absl::UnavailableError(absl::StrCat("no NVIDIA driver: ", dlerror()));
   }
   std::error_code error;
+  // From bin/, or from the tests/ beside it.
+  const std::filesystem::path folder =
+      std::filesystem::read_symlink("/proc/self/exe", error).parent_path();
   const std::filesystem::path path =
-      std::filesystem::read_symlink("/proc/self/exe", error).replace_filename("libthaw-cuda.so");
+      (folder.filename() == "tests" ? folder.parent_path() / "bin" : folder) / "libthaw-cuda.so";
   if (error || !std::filesystem::exists(path, error)) {
     return absl::UnavailableError("thaw was built without CUDA: there is no " + path.string());
   }

@@ -1,0 +1,29 @@
+thaw_test(parity_test SOURCES parity_test.cc LINKS thaw_emulated_module thaw_parity)
+
+# The back end again for each sanitizer, as one translation unit. Not in a build that has its own.
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  return()
+endif()
+set(all_sources ${CMAKE_CURRENT_BINARY_DIR}/all_cuda_sources.cc)
+list(TRANSFORM THAW_CUDA_SOURCES REPLACE "(.+)" "#include \"\\1\"\n" OUTPUT_VARIABLE includes)
+string(JOIN "" includes ${includes})
+file(CONFIGURE OUTPUT ${all_sources} CONTENT
+  "${includes}#include \"${CMAKE_CURRENT_SOURCE_DIR}/sanitized_parity.cc\"\n")
+
+# thaw_sanitized_parity(NAME SANITIZERS FAULT REPORT)
+function(thaw_sanitized_parity name sanitizers fault report)
+  add_executable(${name})
+  thaw_emulated_sources(${name} ${all_sources})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_compile_options(${name} PRIVATE -O1 -g1 -fsanitize=${sanitizers} -fno-sanitize-recover=all)
+  target_link_options(${name} PRIVATE -fsanitize=${sanitizers})
+  target_link_libraries(${name} PRIVATE thaw_parity)
+  # ThreadSanitizer cannot see how OpenMP synchronises.
+  set(run env OMP_THREAD_LIMIT=1 OMP_NUM_THREADS=1 $<TARGET_FILE:${name}>)
+  add_test(NAME ${name} COMMAND ${run})
+  add_test(NAME ${name}.CatchesAPlanted-${fault} COMMAND ${run} --${fault})
+  set_tests_properties(${name}.CatchesAPlanted-${fault} PROPERTIES PASS_REGULAR_EXPRESSION ${report})
+endfunction()
+
+thaw_sanitized_parity(parity_asan address,alignment,bounds overrun heap-buffer-overflow)
+thaw_sanitized_parity(parity_tsan thread race "data race")

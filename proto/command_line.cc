@@ -47,7 +47,7 @@ std::string HelpFor(const Flag& flag) {
 void AddFlags(CLI::App& app, Message& options, const std::string& group, absl::Status& status) {
   const std::vector<Flag> flags = FlagsOf(options);
   for (const Flag& flag : flags) {
-    const std::string name = "--" + flag.name();
+    const std::string name = flag.Spelling();
     if (app.get_option_no_throw(name) != nullptr) continue;
     const auto store = [flags, name = flag.name(), &status](const std::vector<std::string>& texts) {
       for (const Flag& namesake : flags) {
@@ -59,7 +59,7 @@ void AddFlags(CLI::App& app, Message& options, const std::string& group, absl::S
     if (flag.field->cpp_type() != FieldDescriptor::CPPTYPE_BOOL) {
       CLI::Option* option = app.add_option(name, CLI::callback_t(store), HelpFor(flag));
       if (flag.field->is_repeated()) option->expected(1, -1)->allow_extra_args();
-      option->option_text(flag.Placeholder())->group(group);
+      option->option_text(flag.info().positional() ? " " : flag.Placeholder())->group(group);
       continue;
     }
     const auto set = [store](int64_t count) { store({count > 0 ? "true" : "false"}); };

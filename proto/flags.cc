@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "proto/status_macros.h"
 
 namespace thaw {
@@ -36,7 +37,7 @@ std::string NumberText(double number) {
 
 absl::Status Refuse(const Flag& flag, const std::string& wanted, const std::string& given) {
   return absl::InvalidArgumentError(
-      absl::StrCat("--", flag.name(), " must be ", wanted, ", not '", given, "'"));
+      absl::StrCat(flag.Spelling(), " must be ", wanted, ", not '", given, "'"));
 }
 
 // Calls `visit` with the reflection's four accessors for the field's type: get, get repeated, set
@@ -122,6 +123,11 @@ absl::Status CheckValue(const Flag& flag, const std::string& text) {
 }  // namespace
 
 std::string Flag::name() const { return info().has_name() ? info().name() : Dashed(field->name()); }
+
+std::string Flag::Spelling() const {
+  if (!info().positional()) return "--" + name();
+  return std::string(absl::StripSuffix(Placeholder(), "..."));
+}
 
 std::vector<std::string> Flag::Values() const {
   const Reflection& reflection = *owner->GetReflection();
@@ -223,7 +229,7 @@ absl::Status NormalizeOptions(Message& options) {
     }
     const std::vector<std::string> values = flag.Values();
     if (values.empty() && flag.info().required()) {
-      return absl::InvalidArgumentError(absl::StrCat("--", flag.name(), " is required"));
+      return absl::InvalidArgumentError(flag.Spelling() + " is required");
     }
     for (const std::string& value : values) THAW_RETURN_IF_ERROR(CheckValue(flag, value));
     if (flag.field->has_default_value()) THAW_RETURN_IF_ERROR(flag.Parse(values.front()));
@@ -239,7 +245,8 @@ std::vector<NamedFile> FilesNamedIn(const Message& options) {
     if (!flag.info().file()) continue;
     for (const std::string& name : flag.Values()) {
       if (!seen.insert(name).second) continue;
-      files.push_back({name, {flag.info().beside().begin(), flag.info().beside().end()}});
+      const FlagInfo& info = flag.info();
+      files.push_back({name, {info.beside().begin(), info.beside().end()}, info.inside()});
     }
   }
   return files;

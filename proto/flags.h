@@ -19,6 +19,8 @@ struct Flag {
 
   const FlagInfo& info() const { return field->options().GetExtension(flag); }
   std::string name() const;  // Without the dashes in front.
+  // As help and errors call it: "--name", or a positional one's placeholder.
+  std::string Spelling() const;
 
   // As a user would type them. Empty if the option is unset and has no default.
   std::vector<std::string> Values() const;
@@ -52,6 +54,7 @@ absl::Status NormalizeOptions(google::protobuf::Message& options);
 struct NamedFile {
   std::string name;
   std::vector<std::string> beside;
+  std::string inside;
 };
 
 // The input files that these options name, each once.

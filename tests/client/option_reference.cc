@@ -16,6 +16,7 @@ namespace {
 std::string Row(const Flag& flag) {
   std::string usage = absl::StrCat("`--", flag.name());
   if (!flag.Placeholder().empty()) absl::StrAppend(&usage, " ", flag.Placeholder());
+  if (flag.info().positional()) usage = "`" + flag.Placeholder();
   if (flag.Values() == std::vector<std::string>{"true"}) usage += "`, `--no-" + flag.name();
   const std::vector<std::string> cells = {
       usage + "`", absl::StrReplaceAll(flag.info().help(), {{"|", "\\|"}, {"<", "\\<"}}),

@@ -19,9 +19,13 @@ class LocalFiles : public Inputs::Source {
 
   bool Supply(const std::string& file, const std::string& reference) {
     const std::string path = PathOf(file, reference);
-    if (!in_memory_.contains(path) && !std::filesystem::exists(path)) return false;
-    supplied_.emplace(file, reference);
-    return true;
+    const bool found = in_memory_.contains(path) || std::filesystem::exists(path);
+    (found ? supplied_ : lacking_).emplace(file, reference);
+    return found;
+  }
+
+  bool Lacks(const std::string& file, const std::string& reference) const override {
+    return lacking_.contains({file, reference});
   }
 
   bool Has(const std::string& file, const std::string& reference) const override {
@@ -44,6 +48,7 @@ class LocalFiles : public Inputs::Source {
 
   std::map<std::string, io::FileHandle> in_memory_;
   std::set<std::pair<std::string, std::string>> supplied_;
+  std::set<std::pair<std::string, std::string>> lacking_;
 };
 
 struct LocalJob {
@@ -65,7 +70,7 @@ struct LocalJob {
                                         .prepared = &prepared,
                                         .device = device}));
     for (const Reference& reference : outcome.missing) {
-      if (files->Supply(outcome.missing_from, reference.name)) continue;
+      if (files->Supply(outcome.missing_from, reference.name) || reference.optional) continue;
       return io::BadInput(outcome.missing_from, reference.where, ": cannot find ", reference.name);
     }
     if (!outcome.missing.empty()) return Run(task, children);

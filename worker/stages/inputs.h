@@ -20,6 +20,10 @@ class Inputs {
    public:
     virtual ~Source() = default;
     virtual bool Has(const std::string& file, const std::string& reference) const = 0;
+    // The client has looked for this optional file in vain.
+    virtual bool Lacks(const std::string& /*file*/, const std::string& /*reference*/) const {
+      return false;
+    }
     virtual absl::StatusOr<io::FileHandle> Open(const std::string& file,
                                                 const std::string& reference) const = 0;
   };
@@ -44,6 +48,7 @@ class Inputs {
 
  private:
   friend class Registry;
+  friend class TaskContext;
 
   std::shared_ptr<const Source> source_;
   // Those that the task's key covers.

@@ -23,6 +23,7 @@ absl::Status TaskContext::RequireReferenced(const std::string& table,
   for (const Reference& reference : references) {
     if (reference.name.empty()) return io::BadInput(table, reference.where, ": no file is named");
     if (inputs().HasReferenced(table, reference.name)) continue;
+    if (reference.optional && inputs().source_->Lacks(table, reference.name)) continue;
     if (seen.insert(reference.name).second) outcome_.missing.push_back(reference);
   }
   if (seen.empty()) return absl::OkStatus();

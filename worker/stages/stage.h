@@ -64,6 +64,8 @@ struct Task {
 struct Reference {
   std::string name;   // As the table spells it.
   std::string where;  // For the message if it cannot be found, such as "row 17".
+  // If so, the job goes on without a file that cannot be found: ask Inputs::HasReferenced.
+  bool optional = false;
 };
 
 // What a worker keeps from one task of a job to the next: see TaskContext::Prepared.
@@ -176,6 +178,8 @@ struct TaskKind {
   std::string unit;   // Plural, such as "particles". If empty, the bar shows only a percentage.
   // Light work that checks inputs, which the server's own small worker may take.
   bool intake = false;
+  // It goes to a worker with a GPU while there is one. The other kinds' device is the CPU.
+  bool gpu = false;
 };
 
 // The kinds of task that a worker can run.

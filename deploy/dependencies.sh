@@ -18,7 +18,7 @@ packages=(
 )
 case "${1-}" in
   "") ;;
-  --lint) packages+=(clang-format-19 clang-tidy-19 git libomp-19-dev mypy python3-venv shellcheck) ;;
+  --lint) packages+=(clang-format-19 clang-tidy-22 git jq libomp-22-dev mypy python3-venv shellcheck) ;;
   *) echo "usage: $0 [--lint]" >&2; exit 2 ;;
 esac
 

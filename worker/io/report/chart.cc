@@ -32,7 +32,9 @@ double Spacing(std::vector<double> values) {
 
 // Each point is a box from (x, y) to (x2, y2), so that one pair of scales serves every mark.
 Json Points(const Layer& layer) {
-  const auto shortened = [](double value) { return std::atof(absl::StrCat(value).c_str()); };
+  const auto shortened = [](double value) {
+    return std::strtod(absl::StrCat(value).c_str(), nullptr);
+  };
   const bool cells = layer.mark == Mark::kCells;
   const bool bars = layer.mark == Mark::kBars;
   const double half_width = cells || bars ? Spacing(layer.x) * (cells ? 0.5 : 0.42) : 0;

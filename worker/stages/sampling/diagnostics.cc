@@ -22,9 +22,11 @@ std::vector<double> NormalScores(int count) {
   for (int i = count - 1; i >= 0; --i) {
     const double probability = (i / 2.0 + 1 - 0.375) / (count + 0.25);
     // Newton's method on the normal distribution function, from the neighbouring score.
-    for (double change = 1; std::abs(change) > 1e-8; score -= change) {
+    double change = 1;
+    while (std::abs(change) > 1e-8) {
       const double density = std::exp(-score * score / 2) / std::sqrt(2 * std::numbers::pi);
       change = (std::erfc(-score / std::numbers::sqrt2) / 2 - probability) / density;
+      score -= change;
     }
     scores[scores.size() - 1 - i] = -score;
     scores[i] = score;

@@ -13,8 +13,10 @@ function(thaw_emulated_sources target)
   target_link_libraries(${target} PRIVATE thaw_emulator)
 endfunction()
 
-# A twin of libthaw-cuda.so.
+# A twin of libthaw-cuda.so. It exports everything, so a test may have kernels of its own.
 add_library(thaw_emulated_module SHARED)
 thaw_emulated_sources(thaw_emulated_module ${THAW_CUDA_SOURCES})
 target_compile_options(thaw_emulated_module PRIVATE -fno-semantic-interposition)
-target_link_options(thaw_emulated_module PRIVATE ${THAW_CUDA_LINK_OPTIONS})
+target_link_options(thaw_emulated_module PRIVATE LINKER:--no-undefined)
+target_link_libraries(thaw_emulated_module PUBLIC absl::statusor)
+target_include_directories(thaw_emulated_module INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})

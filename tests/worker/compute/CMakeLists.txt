@@ -1,5 +1,18 @@
 thaw_test(parity_test SOURCES parity_test.cc LINKS thaw_emulated_module thaw_parity)
 
+thaw_test(stream_test SOURCES stream_test.cc LINKS thaw_emulated_module)
+
+# The same file through nvcc, for the bundle.
+if(CUDAToolkit_FOUND)
+  set(for_nvcc ${CMAKE_CURRENT_BINARY_DIR}/stream_test.cu)
+  file(CONFIGURE OUTPUT ${for_nvcc} CONTENT "#include \"tests/worker/compute/stream_test.cc\"\n")
+  set(cuda ${PROJECT_SOURCE_DIR}/worker/compute/cuda)
+  add_executable(stream_gpu_test EXCLUDE_FROM_ALL ${for_nvcc} ${cuda}/gpu.cc ${cuda}/stream.cc)
+  thaw_use_cuda(stream_gpu_test)
+  set_target_properties(stream_gpu_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_link_libraries(stream_gpu_test PRIVATE GTest::gtest_main)
+endif()
+
 # The back end again for each sanitizer, as one translation unit. Not in a build that has its own.
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   return()

@@ -7,16 +7,18 @@ cd "$(dirname "$0")/.."
 deploy/build.sh thaw thaw-server thaw-worker
 
 demo=build/demo
-python=/usr/bin/python3 # The one that Debian's NumPy belongs to.
 rm -rf "$demo"
+mapfile -t populations < <(deploy/hinge.sh "$demo/models" 12 120 45)
+
+# Shows a command and runs it. The pattern is expanded only for the latter.
+thaw() {
+  printf '\n$ build/bin/thaw %s --models %s\n' "$*" "$demo/models/*.txt"
+  build/bin/thaw "$@" --models "$demo"/models/*.txt
+}
+thaw simulate --out "$demo/simulated" --count 2000 --box 48 --pixel-size 3 --snr 0.2 \
+  --defocus 0.6 1.8 --populations "${populations[@]}"
+thaw free-energy --out "$demo/result" --particles "$demo/simulated/particles.star"
 echo
-"$python" deploy/demo.py simulate "$demo"
-echo
-echo "\$ build/bin/thaw free-energy --particles $demo/particles.star --models $demo/model_*.mrc" \
-  "--out $demo/result"
-build/bin/thaw free-energy --particles "$demo/particles.star" --models "$demo"/model_*.mrc \
-  --out "$demo/result"
-echo
-"$python" deploy/demo.py compare "$demo"
+deploy/compare_profile.sh "$demo/simulated/truth.csv" "$demo/result/profile.csv"
 echo
 echo "Open the report in a browser: file://$PWD/$demo/result/report.html"

@@ -13,7 +13,7 @@ packages=(
   libdnnl-dev libeigen3-dev libfftw3-dev libhwy-dev
   # Files and reports
   gemmi-dev libjs-vega libpng-dev tao-pegtl-dev zlib1g-dev
-  # Tests, benchmarks and the demo
+  # Tests and benchmarks
   libbenchmark-dev libgmock-dev libgtest-dev python3 python3-numpy
 )
 case "${1-}" in

@@ -38,6 +38,7 @@ thaw_proto_library(thaw_options SOURCES
   models.proto
   particles.proto
   sampling.proto
+  simulate.proto
 )
 thaw_library(thaw_flags SOURCES flags.cc LINKS thaw_options)
 

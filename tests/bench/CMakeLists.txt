@@ -7,3 +7,7 @@ target_link_libraries(sampling_bench PRIVATE thaw_sampler benchmark::benchmark_m
 add_executable(agreement_bench agreement_bench.cc)
 set_target_properties(agreement_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 target_link_libraries(agreement_bench PRIVATE thaw_exhaustive_integral thaw_likelihood_job)
+
+add_executable(recovery_bench recovery_bench.cc)
+set_target_properties(recovery_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_link_libraries(recovery_bench PRIVATE thaw_likelihood_matrix)

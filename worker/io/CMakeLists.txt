@@ -4,6 +4,7 @@ find_package(ZLIB REQUIRED)
 thaw_library(thaw_io
   SOURCES aberrations.cc file_kind.cc gzip.cc mrc.cc npy.cc particle_table.cc star.cc text.cc
   LINKS thaw_file ZLIB::ZLIB)
+set_source_files_properties(mrc.cc PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
 
 # Clang rejects gemmi 0.5's CIF headers as C++20.
 thaw_library(thaw_cif SOURCES cif.cc)

@@ -49,6 +49,13 @@ struct Half {
                                 : std::bit_cast<float>(shifted) * 0x1p112F;
     return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
   }
+
+  // The nearest finite one.
+  static Half Of(float value) {
+    const auto shifted = std::bit_cast<uint32_t>(std::abs(value) * 0x1p-112F);
+    const uint32_t magnitude = std::min((shifted + 0x1000U) >> 13, 0x7BFFU);
+    return {static_cast<uint16_t>(magnitude | (std::bit_cast<uint32_t>(value) >> 16 & 0x8000U))};
+  }
 };
 
 // 0 for a mode that is not read.
@@ -108,7 +115,8 @@ absl::Status CheckIsMap(const File& file, const MrcHeader& header) {
   return absl::OkStatus();
 }
 
-std::string Encode(std::span<const float> values, int side, double voxel_angstrom, bool stack) {
+std::string Encode(std::span<const float> values, int side, double voxel_angstrom, bool stack,
+                   bool float16 = false) {
   std::array<int32_t, kHeaderBytes / 4> words{};
   const auto set_real = [&](int word, double value) {
     words[word] = std::bit_cast<int32_t>(static_cast<float>(value));
@@ -120,24 +128,40 @@ std::string Encode(std::span<const float> values, int side, double voxel_angstro
     set_real(kCellAngles + i, 90);
     words[kAxes + i] = i + 1;
   }
-  words[kMode] = 2;
+  words[kMode] = float16 ? 12 : 2;
   words[kSpaceGroup] = stack ? 0 : 1;
   words[kVersion] = 20140;
   words[kMapWord] = Load<int32_t>("MAP ", /*big_endian=*/false);
   words[kMachineStamp] = 0x4444;
   if (!values.empty()) {
-    double mean = 0;
-    double variance = 0;
-    for (const double value : values) mean += value / values.size();
-    for (const double value : values) variance += (value - mean) * (value - mean) / values.size();
-    set_real(kMinimum, std::ranges::min(values));
-    set_real(kMaximum, std::ranges::max(values));
-    set_real(kMean, mean);
-    set_real(kDeviation, std::sqrt(variance));
+    // About the first value, so that a large mean does not swamp the variance.
+    const float first = values[0];
+    float least = first, most = first;
+    double sum = 0, squares = 0;
+#pragma omp simd reduction(min : least) reduction(max : most) reduction(+ : sum, squares)
+    for (size_t i = 0; i < values.size(); ++i) {
+      const double excess = values[i] - first;
+      least = values[i] < least ? values[i] : least;
+      most = values[i] > most ? values[i] : most;
+      sum += excess;
+      squares += excess * excess;
+    }
+    const double mean = sum / values.size();
+    set_real(kMinimum, float16 ? static_cast<float>(Half::Of(least)) : least);
+    set_real(kMaximum, float16 ? static_cast<float>(Half::Of(most)) : most);
+    set_real(kMean, first + mean);
+    set_real(kDeviation, std::sqrt(std::max(0.0, squares / values.size() - mean * mean)));
   }
   std::string bytes;
   AppendBytes<int32_t>(words, bytes);
-  AppendBytes(values, bytes);
+  if (float16) {
+    std::vector<Half> halves(values.size());
+#pragma omp simd
+    for (size_t i = 0; i < values.size(); ++i) halves[i].bits = Half::Of(values[i]).bits;
+    AppendBytes<Half>(halves, bytes);
+  } else {
+    AppendBytes(values, bytes);
+  }
   return bytes;
 }
 
@@ -241,8 +265,9 @@ std::string EncodeMrcMap(const Volume& volume) {
   return Encode(volume.values, volume.size, volume.voxel_angstrom, /*stack=*/false);
 }
 
-std::string EncodeMrcStack(std::span<const float> images, int box_pixels, double pixel_angstrom) {
-  return Encode(images, box_pixels, pixel_angstrom, /*stack=*/true);
+std::string EncodeMrcStack(std::span<const float> images, int box_pixels, double pixel_angstrom,
+                           bool float16) {
+  return Encode(images, box_pixels, pixel_angstrom, /*stack=*/true, float16);
 }
 
 }  // namespace thaw::io

@@ -39,8 +39,9 @@ absl::StatusOr<Volume> ReadMrcMap(const FileHandle& file);
 // The median over the six faces of a box of size[0] × size[1] × size[2] values, the first fastest.
 float SolventLevel(std::span<const float> values, const std::array<int, 3>& size);
 
-// The bytes of a float32 file.
+// The bytes of a file, in float32 unless it says otherwise.
 std::string EncodeMrcMap(const Volume& volume);
-std::string EncodeMrcStack(std::span<const float> images, int box_pixels, double pixel_angstrom);
+std::string EncodeMrcStack(std::span<const float> images, int box_pixels, double pixel_angstrom,
+                           bool float16 = false);
 
 }  // namespace thaw::io

@@ -3,6 +3,7 @@
 #include "worker/stages/free_energy/free_energy.h"
 #include "worker/stages/likelihood/job/job.h"
 #include "worker/stages/sampling/sampling_stage.h"
+#include "worker/stages/simulate/simulate.h"
 
 namespace thaw {
 
@@ -11,6 +12,7 @@ Registry AllStages() {
   sampling::RegisterSampling(registry);
   likelihood::RegisterLikelihood(registry);
   RegisterFreeEnergy(registry);
+  simulate::RegisterSimulate(registry);
   return registry;
 }
 

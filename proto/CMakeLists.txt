@@ -37,6 +37,7 @@ thaw_proto_library(thaw_options SOURCES
   likelihood.proto
   models.proto
   particles.proto
+  reconstruct.proto
   sampling.proto
   simulate.proto
 )

@@ -4,6 +4,7 @@ thaw_library(thaw_device SOURCES device.cc LINKS ${CMAKE_DL_LIBS})
 
 thaw_library(thaw_compute
   SOURCES fft.cc gemm.cc parallel.cc cpu/exposure.cc cpu/harmonics.cc cpu/masses.cc cpu/schedule.cc cpu/slices.cc
+          volume_fft.cc cpu/back_projector.cc cpu/basis_slicer.cc cpu/slice_samples.cc
   LINKS thaw_device thaw_physics ${DNNL_LIBRARY} fftw3f_threads fftw3f hwy::hwy OpenMP::OpenMP_CXX)
 # The kernels need vectors of a fixed size. On x86 the least is SSSE3, which dates from 2006.
 target_compile_definitions(thaw_compute PRIVATE

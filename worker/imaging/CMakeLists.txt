@@ -4,3 +4,4 @@ thaw_library(thaw_imaging
   LINKS thaw_compute Eigen3::Eigen)
 thaw_library(thaw_model_density SOURCES model_density.cc
   LINKS fftw3f_threads fftw3f OpenMP::OpenMP_CXX)
+thaw_library(thaw_reconstruction SOURCES map_filters.cc reconstruction.cc LINKS thaw_imaging)

@@ -9,12 +9,14 @@ add_subdirectory(particles)
 add_subdirectory(likelihood)
 add_subdirectory(free_energy)
 add_subdirectory(likelihood/job)
+add_subdirectory(reconstruct)
 add_subdirectory(sampling)
 add_subdirectory(simulate)
 
 thaw_library(thaw_all_stages SOURCES all_stages.cc LINKS
   thaw_free_energy
   thaw_likelihood_job
+  thaw_reconstruct
   thaw_sampling_stage
   thaw_simulate
   thaw_stage

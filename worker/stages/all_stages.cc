@@ -2,6 +2,7 @@
 
 #include "worker/stages/free_energy/free_energy.h"
 #include "worker/stages/likelihood/job/job.h"
+#include "worker/stages/reconstruct/reconstruct.h"
 #include "worker/stages/sampling/sampling_stage.h"
 #include "worker/stages/simulate/simulate.h"
 
@@ -13,6 +14,7 @@ Registry AllStages() {
   likelihood::RegisterLikelihood(registry);
   RegisterFreeEnergy(registry);
   simulate::RegisterSimulate(registry);
+  reconstruct::RegisterReconstruct(registry);
   return registry;
 }
 

@@ -21,5 +21,5 @@ configure_file(assets.cc.in assets.cc @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page.js page.css)
 
 thaw_library(thaw_report
-  SOURCES chart.cc handover.cc report.cc ${CMAKE_CURRENT_BINARY_DIR}/assets.cc
+  SOURCES chart.cc handover.cc report.cc slices.cc ${CMAKE_CURRENT_BINARY_DIR}/assets.cc
   LINKS nlohmann_json::nlohmann_json PNG::PNG)

@@ -23,8 +23,9 @@ struct NamedDevice {
 
 inline void PrintTo(const NamedDevice& named, std::ostream* out) { *out << named.name; }
 
-// The CUDA back end's own sources, run on the host. Link thaw_emulated_module.
-inline const Device& EmulatedGpu() { return **ThawGpuModule()->open(0); }
+// The CUDA back end's own sources, run on the host. Link thaw_emulated_module. It is not
+// GPU 0, on which a thread that forgot to choose would get away with it.
+inline const Device& EmulatedGpu() { return **ThawGpuModule()->open(1); }
 
 // "cpu", "emulated", and "gpu0" and so on for each real GPU.
 inline std::vector<NamedDevice> AllDevices() {

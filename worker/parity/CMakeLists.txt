@@ -5,6 +5,6 @@ thaw_library(thaw_parity
     primitives.cc
     self_test.cc
   LINKS
-    thaw_device
+    thaw_compute
     thaw_primitives
 )

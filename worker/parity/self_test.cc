@@ -7,10 +7,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "proto/status_macros.h"
+#include "worker/compute/parallel.h"
 
 namespace thaw {
 namespace {
 
+constexpr int kMostChecksAtOnce = 4;  // Each has its own stream and pinned memory.
 constexpr int kLargestScale = 4096;
 constexpr double kTimedSeconds = 0.1;  // Long enough to time.
 constexpr double kTrialSeconds = 0.5;  // Too long to enlarge, with the making up of the problem.
@@ -67,10 +69,15 @@ absl::StatusOr<double> ParityError(const ParityCheck& check, const Device& devic
 }
 
 absl::Status VerifyDevice(const Device& device, std::span<const ParityCheck> checks) {
-  for (const ParityCheck& check : checks) {
-    if (!device.families().contains(check.family)) continue;
-    THAW_RETURN_IF_ERROR(Judge(check, device, ParityError(check, device)));
-  }
+  // Every job waits for this, and most of it is the loading of libraries and the CPU's side.
+  THAW_RETURN_IF_ERROR(ParallelFor(
+      checks.size(),
+      [&](int index) {
+        const ParityCheck& check = checks[index];
+        if (!device.families().contains(check.family)) return absl::OkStatus();
+        return Judge(check, device, ParityError(check, device));
+      },
+      kMostChecksAtOnce));
   return RequireChecks(device, checks);
 }
 

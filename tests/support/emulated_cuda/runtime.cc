@@ -1,8 +1,6 @@
-// Two GPUs of the oldest kind that thaw supports. They do what CUDA may do at its least convenient:
-// work runs only once something waits for it, save that some uploads run at once; fresh memory is
-// NaN; and under AddressSanitizer the host cannot touch a GPU's memory.
-
-#include <sanitizer/asan_interface.h>
+// Two GPUs, with the least shared memory that thaw supports. They do what CUDA may do at its least
+// convenient: work runs only once something waits for it, save that some uploads run at once; fresh
+// memory is NaN; and under AddressSanitizer the host cannot touch a GPU's memory.
 
 #include <array>
 #include <cstdlib>
@@ -14,9 +12,7 @@
 
 #include "tests/support/emulated_cuda/emulator.h"
 #include "tests/support/emulated_cuda/memory_limit.h"
-
-#pragma weak __asan_poison_memory_region
-#pragma weak __asan_unpoison_memory_region
+#include "tests/support/emulated_cuda/sanitizers.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the names are NVIDIA's.
 
@@ -168,7 +164,7 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
-  *properties = {"Emulated GPU", 7, 5, 2, kMostSharedBytes};
+  *properties = {"Emulated GPU", 8, 0, 2, kMostSharedBytes};
   return cudaSuccess;
 }
 

@@ -3,8 +3,6 @@
 // report. This file is never instrumented: it tells whichever sanitizer the program has about the
 // fibers, and about the order that barriers impose.
 
-#include <sanitizer/common_interface_defs.h>
-#include <sanitizer/tsan_interface.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
@@ -14,14 +12,7 @@
 #include <vector>
 
 #include "tests/support/emulated_cuda/emulator.h"
-
-#pragma weak __sanitizer_start_switch_fiber
-#pragma weak __sanitizer_finish_switch_fiber
-#pragma weak __tsan_acquire
-#pragma weak __tsan_release
-#pragma weak __tsan_create_fiber
-#pragma weak __tsan_get_current_fiber
-#pragma weak __tsan_switch_to_fiber
+#include "tests/support/emulated_cuda/sanitizers.h"
 
 uint3 threadIdx, blockIdx;  // NOLINT(readability-identifier-naming)
 dim3 blockDim, gridDim;     // NOLINT(readability-identifier-naming)
@@ -39,7 +30,10 @@ struct Fiber {
   size_t stack_bytes = 0;
   void* tsan_fiber = nullptr;
   bool started = false;
+};
 
+struct Thread {
+  Fiber* fiber = nullptr;
   State state = State::kDone;
   uint3 index;
   unsigned mask;  // These three are its part in an exchange.
@@ -57,10 +51,12 @@ struct Barrier {
 
 Fiber scheduler;
 std::array<Fiber, 1024> fibers;
+std::array<Thread, 1024> threads;
 std::array<Barrier, 32> warp_barriers;
 Barrier block_barrier;
 uint64_t block_start, block_end;
 int current, thread_count, votes, last_votes;
+bool met_barrier;
 const std::function<void()>* body;
 char* dynamic_shared;
 
@@ -105,12 +101,13 @@ void FiberMain();
 }
 
 void Wait(State state) {
-  fibers[current].state = state;
-  Switch(fibers[current], scheduler);
+  threads[current].state = state;
+  Switch(*threads[current].fiber, scheduler);
 }
 
 void WaitInOrder(State state, Barrier& barrier) {
   void* address = &barrier.addresses[barrier.turn];
+  met_barrier = true;
   Release(address);
   Wait(state);
   Acquire(address);
@@ -126,11 +123,10 @@ void FiberMain() {
   }
 }
 
-void Prepare(Fiber& fiber, unsigned thread) {
-  fiber.index = {thread % blockDim.x, thread / blockDim.x % blockDim.y,
-                 thread / (blockDim.x * blockDim.y)};
-  // One that a deadlock left in a kernel starts afresh.
-  if (fiber.state != State::kDone) fiber.started = false;
+void Prepare(unsigned thread) {
+  threads[thread].index = {thread % blockDim.x, thread / blockDim.x % blockDim.y,
+                           thread / (blockDim.x * blockDim.y)};
+  Fiber& fiber = fibers[thread];
   if (fiber.stack != nullptr) return;
   void* stack =
       mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -141,7 +137,7 @@ void Prepare(Fiber& fiber, unsigned thread) {
 }
 
 // Completes each exchange at which all its lanes have arrived. False if there is none.
-bool CompleteExchanges(Fiber* lanes, int count) {
+bool CompleteExchanges(Thread* lanes, int count) {
   bool any = false;
   for (int first = 0; first < count; ++first) {
     if (lanes[first].state != State::kInWarp) continue;
@@ -172,15 +168,20 @@ void RunWarp(int warp) {
   do {
     warp_barriers[warp].turn ^= 1;
     for (current = first; current < first + count; ++current) {
-      if (fibers[current].state != State::kReady) continue;
-      threadIdx = fibers[current].index;
-      Switch(scheduler, fibers[current]);
+      if (threads[current].state != State::kReady) continue;
+      threadIdx = threads[current].index;
+      Switch(scheduler, *threads[current].fiber);
     }
-  } while (CompleteExchanges(&fibers[first], count));
+  } while (CompleteExchanges(&threads[first], count));
 }
 
-bool RunBlock() {
-  for (int thread = 0; thread < thread_count; ++thread) fibers[thread].state = State::kReady;
+// ThreadSanitizer sees no race within a fiber, so each block deals them out differently.
+bool RunBlock(int64_t number) {
+  for (int thread = 0; thread < thread_count; ++thread) {
+    threads[thread].fiber = &fibers[(thread + number) % thread_count];
+    threads[thread].state = State::kReady;
+  }
+  met_barrier = false;
   Release(&block_start);
   for (bool waiting = true; waiting;) {
     block_barrier.turn ^= 1;
@@ -189,13 +190,12 @@ bool RunBlock() {
     last_votes = votes;
     waiting = false;
     for (int thread = 0; thread < thread_count; ++thread) {
-      if (fibers[thread].state == State::kInWarp) return false;
-      if (fibers[thread].state == State::kDone) continue;
-      fibers[thread].state = State::kReady;
+      if (threads[thread].state == State::kInWarp) return false;
+      if (threads[thread].state == State::kDone) continue;
+      threads[thread].state = State::kReady;
       waiting = true;
     }
   }
-  Acquire(&block_end);
   return true;
 }
 
@@ -212,19 +212,19 @@ int BlockBarrier(bool vote) {
 }
 
 void WarpBarrier(unsigned mask) {
-  fibers[current].mask = mask;
-  fibers[current].source = 0;
+  threads[current].mask = mask;
+  threads[current].source = 0;
   WaitInOrder(State::kInWarp, warp_barriers[current / warpSize]);
 }
 
 // As in CUDA, this orders no access to memory.
 Exchanged Exchange(unsigned mask, uint64_t bits, int source) {
-  Fiber& fiber = fibers[current];
-  fiber.mask = mask;
-  fiber.bits = bits;
-  fiber.source = source;
+  Thread& thread = threads[current];
+  thread.mask = mask;
+  thread.bits = bits;
+  thread.source = source;
   Wait(State::kInWarp);
-  return fiber.received;
+  return thread.received;
 }
 
 bool RunGrid(const cudaLaunchConfig_t& launch, const std::function<void()>& thread) {
@@ -234,19 +234,23 @@ bool RunGrid(const cudaLaunchConfig_t& launch, const std::function<void()>& thre
   body = &thread;
   scheduler.started = true;
   if (__tsan_get_current_fiber != nullptr) scheduler.tsan_fiber = __tsan_get_current_fiber();
-  for (int index = 0; index < thread_count; ++index) Prepare(fibers[index], index);
+  for (int index = 0; index < thread_count; ++index) Prepare(index);
   std::vector<char> shared(launch.dynamicSmemBytes);
   dynamic_shared = shared.data();
+  const int64_t plane = int64_t{gridDim.x} * gridDim.y;
+  bool alive = true;
   // Backwards, since CUDA promises no order.
-  for (blockIdx.z = gridDim.z; blockIdx.z-- > 0;) {
-    for (blockIdx.y = gridDim.y; blockIdx.y-- > 0;) {
-      for (blockIdx.x = gridDim.x; blockIdx.x-- > 0;) {
-        std::ranges::fill(shared, '\xff');
-        if (!RunBlock()) return false;
-      }
-    }
+  for (int64_t block = plane * gridDim.z - 1; alive && block >= 0; --block) {
+    blockIdx = make_uint3(block % gridDim.x, block % plane / gridDim.x, block / plane);
+    std::ranges::fill(shared, '\xff');
+    alive = RunBlock(block);
+    // Blocks reuse one shared memory, so those that may have used it must count as ordered.
+    if (met_barrier || !shared.empty()) Acquire(&block_end);
   }
-  return true;
+  Acquire(&block_end);
+  // Those that a deadlock left in the kernel start afresh.
+  for (int index = 0; !alive && index < thread_count; ++index) fibers[index].started = false;
+  return alive;
 }
 
 }  // namespace thaw::emulation

@@ -1,5 +1,6 @@
 // Runs the emulated GPU's parity checks under a sanitizer: those of one family, or all. With
-// --overrun or --race it runs a faulty kernel instead, which the sanitizer must report.
+// --overrun, --race or --collision it runs a faulty kernel instead, which the sanitizer must
+// report.
 
 #include <cstdio>
 #include <string>
@@ -21,10 +22,15 @@ __global__ void Race(float* values, int count) {
   if (threadIdx.x < count) values[threadIdx.x] = tile[threadIdx.x / 2];
 }
 
+// Two blocks add to the same values without atomicAdd.
+__global__ void Collide(float* values, int count) {
+  if (threadIdx.x < count) values[threadIdx.x] += 1;
+}
+
 absl::Status Run(const Gpu& gpu, void (*kernel)(float*, int)) {
   Stream stream(gpu);
   const Buffer<float> values = stream.Allocate<float>(50);
-  stream.Launch(kernel, Cover(50, 64), values.data(), 50);
+  stream.Launch(kernel, {dim3(kernel == Collide ? 2 : 1), 64}, values.data(), 50);
   return stream.Finish();
 }
 
@@ -36,6 +42,7 @@ int main(int argc, char** argv) {
   const std::string choice = argc > 1 ? argv[1] : "";
   if (choice == "--overrun") return cuda::planted::Run(gpu, cuda::planted::Overrun).ok() ? 0 : 1;
   if (choice == "--race") return cuda::planted::Run(gpu, cuda::planted::Race).ok() ? 0 : 1;
+  if (choice == "--collision") return cuda::planted::Run(gpu, cuda::planted::Collide).ok() ? 0 : 1;
   int passed = 0;
   for (const ParityCheck& check : AllParityChecks()) {
     if (!gpu.families().contains(check.family) || !(choice.empty() || choice == check.family))

@@ -55,7 +55,8 @@ absl::StatusOr<const Device*> Open(int index) {
   }
   THAW_RETURN_IF_ERROR(Usable(cudaSetDevice(index)));
   const Gpu::Limits limits{properties.multiProcessorCount,
-                           static_cast<int>(properties.sharedMemPerBlockOptin)};
+                           static_cast<int>(properties.sharedMemPerBlockOptin),
+                           properties.major >= 8};
   return &gpus->try_emplace(index, index, properties.name, limits).first->second;
 }
 

@@ -28,6 +28,7 @@ class Gpu : public Device {
   struct Limits {
     int multiprocessors;
     int shared_bytes;  // For one block: 64 KB on the oldest cards, and 227 KB on an H100.
+    bool has_tf32;
   };
 
   Gpu(int index, std::string name, const Limits& limits);

@@ -29,7 +29,7 @@ void FreeOnGpu::operator()(void* memory) const {
 }
 
 Stream::Stream(const Gpu& gpu) : gpu_(gpu), resources_(gpu.Borrow()) {
-  if (!Check(cudaSetDevice(gpu.index()), "starting")) return;
+  if (!Ready()) return;
   if (resources_->stream == nullptr) {
     Check(cudaStreamCreateWithFlags(&resources_->stream, cudaStreamNonBlocking), "making a stream");
   }
@@ -44,6 +44,8 @@ Stream::~Stream() {
   resources_->next_parcel = 0;
   gpu_.GiveBack(std::move(resources_));
 }
+
+bool Stream::Ready() { return status_.ok() && Check(cudaSetDevice(gpu_.index()), "starting"); }
 
 bool Stream::Check(cudaError_t error, const char* doing) {
   if (error == cudaSuccess) return status_.ok();
@@ -63,7 +65,7 @@ bool Stream::CheckLibrary(const char* library, int code, bool out_of_memory) {
 }
 
 absl::Status Stream::Finish() {
-  if (status_.ok()) Check(cudaStreamSynchronize(resources_->stream), "computing");
+  if (Ready()) Check(cudaStreamSynchronize(resources_->stream), "computing");
   // Oldest first, in case downloads overlap.
   for (size_t age = 0; age < resources_->parcels.size(); ++age) {
     Deliver(resources_->parcels[(resources_->next_parcel + age) % resources_->parcels.size()]);
@@ -74,15 +76,15 @@ absl::Status Stream::Finish() {
 
 void Stream::WaitFor(Stream& other) {
   status_.Update(other.status_);
-  if (status_.ok() && Check(cudaEventRecord(other.resources_->marker, other.resources_->stream),
-                            "recording an event")) {
+  if (Ready() && Check(cudaEventRecord(other.resources_->marker, other.resources_->stream),
+                       "recording an event")) {
     Check(cudaStreamWaitEvent(resources_->stream, other.resources_->marker, 0), "joining streams");
   }
 }
 
 std::unique_ptr<void, FreeOnGpu> Stream::AllocateBytes(size_t bytes) {
   void* memory = nullptr;
-  if (!status_.ok() || bytes == 0 ||
+  if (!Ready() || bytes == 0 ||
       !Check(cudaMalloc(&memory, bytes), absl::StrCat("allocating ", bytes, " bytes").c_str())) {
     return nullptr;
   }
@@ -90,12 +92,12 @@ std::unique_ptr<void, FreeOnGpu> Stream::AllocateBytes(size_t bytes) {
 }
 
 void Stream::ZeroBytes(void* to, size_t bytes) {
-  if (!status_.ok() || bytes == 0) return;
+  if (!Ready() || bytes == 0) return;
   Check(cudaMemsetAsync(to, 0, bytes, resources_->stream), "clearing memory");
 }
 
 void Stream::CopyBytes(const void* from, size_t bytes, void* to) {
-  if (!status_.ok() || bytes == 0) return;
+  if (!Ready() || bytes == 0) return;
   Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, resources_->stream), "copying");
 }
 
@@ -107,7 +109,7 @@ void Stream::Deliver(Parcel& parcel) {
 }
 
 Parcel* Stream::NextParcel() {
-  if (!status_.ok()) return nullptr;
+  if (!Ready()) return nullptr;
   Parcel& parcel = resources_->parcels[resources_->next_parcel++ % resources_->parcels.size()];
   if (parcel.pinned == nullptr) Check(cudaMallocHost(&parcel.pinned, Parcel::kBytes), "pinning");
   if (parcel.arrived == nullptr) {
@@ -145,7 +147,7 @@ void Stream::DownloadBytes(const void* from, size_t bytes, void* to) {
 }
 
 bool Stream::PrepareLaunch(const void* kernel, const Grid& grid, cudaLaunchConfig_t& launch) {
-  if (!status_.ok() || grid.blocks.x == 0 || grid.blocks.y == 0 || grid.blocks.z == 0) return false;
+  if (!Ready() || grid.blocks.x == 0 || grid.blocks.y == 0 || grid.blocks.z == 0) return false;
   launch.gridDim = grid.blocks;
   launch.blockDim = grid.threads;
   launch.dynamicSmemBytes = grid.shared_bytes;
@@ -172,7 +174,7 @@ void Stream::Multiply(const Product& product, const __half* left, const __half* 
 
 void Stream::MultiplyAny(const Product& product, bool half, const void* left, const void* right,
                          float* result) {
-  if (!status_.ok() || product.rows == 0 || product.columns == 0 || product.batch == 0) return;
+  if (!Ready() || product.rows == 0 || product.columns == 0 || product.batch == 0) return;
   const auto check = [this](cublasStatus_t code) {
     return CheckLibrary("cuBLAS", code, code == CUBLAS_STATUS_ALLOC_FAILED);
   };
@@ -188,6 +190,7 @@ void Stream::MultiplyAny(const Product& product, bool half, const void* left, co
   const auto pitch = [](int given, int dense) { return given != 0 ? given : std::max(dense, 1); };
   const auto operation = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
   const cudaDataType type = half ? CUDA_R_16F : CUDA_R_32F;
+  const bool tf32 = !half && !product.exact && gpu_.limits().has_tf32;
   // cuBLAS is column-major, so it sees each matrix transposed: resultᵀ = rightᵀ · leftᵀ.
   check(cublasGemmStridedBatchedEx(
       resources_->blas, operation(product.right_transposed), operation(product.left_transposed),
@@ -197,8 +200,7 @@ void Stream::MultiplyAny(const Product& product, bool half, const void* left, co
       pitch(product.left_pitch, product.left_transposed ? product.rows : product.depth),
       product.left_step, &product.keep, result, CUDA_R_32F,
       pitch(product.result_pitch, product.columns), product.result_step, product.batch,
-      half || product.exact ? CUBLAS_COMPUTE_32F : CUBLAS_COMPUTE_32F_FAST_TF32,
-      CUBLAS_GEMM_DEFAULT));
+      tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
 }
 
 void Stream::Fft(const FftShape& shape, const float* from, float2* to) {
@@ -219,7 +221,7 @@ void Stream::InverseFft(const FftShape& shape, float2* values) {
 }
 
 void Stream::Transform(const FftShape& shape, int type, int direction, void* from, void* to) {
-  if (!status_.ok() || shape.batch == 0) return;
+  if (!Ready() || shape.batch == 0) return;
   const auto check = [this](cufftResult code) {
     return CheckLibrary("cuFFT", code, code == CUFFT_ALLOC_FAILED);
   };

@@ -93,7 +93,7 @@ struct FftShape {
   int64_t batch = 1;
 };
 
-// For one thread, which must not use another GPU meanwhile.
+// For one thread at a time.
 class Stream {
  public:
   explicit Stream(const Gpu& gpu);
@@ -193,7 +193,8 @@ class Stream {
     return std::size(host) * sizeof(T);
   }
 
-  // True if nothing has failed.
+  // These three are true if nothing has failed. Ready also makes this the thread's current GPU.
+  bool Ready();
   bool Check(cudaError_t error, const char* doing);
   bool CheckLibrary(const char* library, int code, bool out_of_memory);
 

@@ -16,8 +16,9 @@ namespace {
 constexpr double kLeastPeriod = 2;
 constexpr double kLargestPeriod = 5;
 // What finer sampling may cost.
-constexpr double kBytesPerImage = 1e6;
-constexpr double kSpareBytes = 256e6;
+constexpr double kBytesPerImage = 1e5;
+constexpr double kLeastSpareBytes = 8e6;
+constexpr double kMostSpareBytes = 128e6;
 constexpr double kMostBytes = 8e9;
 
 double GridBytes(double radius) { return 4 * std::pow(radius, 3) * sizeof(std::complex<float>); }
@@ -52,7 +53,7 @@ absl::StatusOr<Specimen> Specimen::Make(const std::string& name, const Volume& d
       std::min(shape.radius_angstrom + density.voxel_angstrom, specimen.box_angstrom_ / 2);
   // A coarse map has nothing beyond its own Nyquist frequency.
   const double band = 0.5 / std::max(pixel_angstrom, density.voxel_angstrom);
-  const double spare_bytes = std::min(kSpareBytes, images * kBytesPerImage);
+  const double spare_bytes = std::clamp(images * kBytesPerImage, kLeastSpareBytes, kMostSpareBytes);
   const double diameters = std::clamp(
       std::cbrt(spare_bytes / GridBytes(2 * radius_angstrom * band)), kLeastPeriod, kLargestPeriod);
   specimen.period_angstrom_ = diameters * 2 * radius_angstrom;
@@ -98,17 +99,17 @@ HalfSpectrum Specimen::Project(const Rotation& rotation) const {
     }
     std::complex<float>* out = &spectrum(0, y);
     for (int x = 0; x < width; ++x) {
-      const auto& [corner, onward, sign] = samples[x];
+      const Vector3& onward = samples[x].onward;
       float pair[4];  // Two neighbours along kx.
 #pragma omp simd
       for (int i = 0; i < 4; ++i) {
-        const float* at = corner + i;
+        const float* at = samples[x].corner + i;
         const float near = at[0] + onward.y * (at[row] - at[0]);
         const float far = at[plane] + onward.y * (at[plane + row] - at[plane]);
         pair[i] = near + onward.z * (far - near);
       }
       out[x] = {pair[0] + onward.x * (pair[2] - pair[0]),
-                sign * (pair[1] + onward.x * (pair[3] - pair[1]))};
+                samples[x].sign * (pair[1] + onward.x * (pair[3] - pair[1]))};
     }
   });
   return spectrum;

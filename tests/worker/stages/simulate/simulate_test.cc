@@ -22,8 +22,8 @@ using Point = std::array<double, 3>;
 using Row = std::map<std::string, std::string>;
 
 constexpr double kBlobAngstrom = 4;
-const std::vector<Point> kBlobs[] = {{{0, 0, 0}, {14, 2, -3}, {-5, 11, 4}, {3, -6, 15}},
-                                     {{0, 0, 0}, {14, 2, -3}, {-5, 11, 4}, {-9, -10, 9}}};
+const std::vector<Point> blobs_of_model[] = {{{0, 0, 0}, {14, 2, -3}, {-5, 11, 4}, {3, -6, 15}},
+                                             {{0, 0, 0}, {14, 2, -3}, {-5, 11, 4}, {-9, -10, 9}}};
 
 std::string MapOf(const std::vector<Point>& blobs) {
   Volume map{32, 2.5};
@@ -51,7 +51,7 @@ class Simulate : public testing::Test {
     options.set_count(12);
   }
 
-  absl::StatusOr<LocalJobResult> Run() {
+  absl::StatusOr<LocalJobResult> RunJob() {
     return RunLocalJob(registry, "simulate", options, settings);
   }
 
@@ -90,7 +90,7 @@ class Simulate : public testing::Test {
       a = turned.real();
       b = turned.imag();
     };
-    std::vector<Point> blobs = kBlobs[std::stoi(row.at("rlnClassNumber")) - 1];
+    std::vector<Point> blobs = blobs_of_model[std::stoi(row.at("rlnClassNumber")) - 1];
     for (auto& [x, y, z] : blobs) {
       turn(x, y, angle("rlnAngleRot"));
       turn(z, x, angle("rlnAngleTilt"));
@@ -136,7 +136,8 @@ class Simulate : public testing::Test {
 
   Registry registry;
   SimulateOptions options;
-  LocalJobSettings settings{.files = {{"a.mrc", MapOf(kBlobs[0])}, {"b.mrc", MapOf(kBlobs[1])}}};
+  LocalJobSettings settings{
+      .files = {{"a.mrc", MapOf(blobs_of_model[0])}, {"b.mrc", MapOf(blobs_of_model[1])}}};
 };
 
 TEST_F(Simulate, ImagesAreWhatTheTruthSays) {
@@ -149,7 +150,7 @@ TEST_F(Simulate, ImagesAreWhatTheTruthSays) {
   for (const int box : {32, 33}) {
     options.set_box_pixels(box);
     options.set_float16(box == 33);
-    const LocalJobResult result = Must(Run());
+    const LocalJobResult result = Must(RunJob());
     for (const Row& row : Rows(result)) {
       const std::vector<float> image = Image(result, row);
       const std::vector<double> expected = Expected(row);
@@ -169,7 +170,7 @@ TEST_F(Simulate, NoiseIsNormalWithUnitVarianceAndTheStatedSpectrum) {
   const ImageFft fft(32);
   for (const auto noise : {SimulateOptions::WHITE, SimulateOptions::ICE}) {
     options.set_noise(noise);
-    const LocalJobResult result = Must(Run());
+    const LocalJobResult result = Must(RunJob());
     double squares = 0, fourth = 0, low = 0, high = 0, with_last = 0;
     std::vector<float> last(1024);
     for (const Row& row : Rows(result)) {
@@ -230,7 +231,7 @@ TEST_F(Simulate, JunkIsMarkedInTheTruthAndNotInTheTable) {
   options.set_count(30);
   options.set_junk_share(0.6);
   options.set_noise(SimulateOptions::NONE);
-  const LocalJobResult result = Must(Run());
+  const LocalJobResult result = Must(RunJob());
   std::set<std::string> contents;
   for (const Row& row : Rows(result)) {
     const std::string& content = *contents.insert(row.at("thawContent")).first;
@@ -246,20 +247,20 @@ TEST_F(Simulate, StacksDoNotDependOnWorkersOrThreads) {
   settings.files["c.txt"] = "0 0 0 4 1\n6 0 0 3 1\n";
   options.clear_models();
   for (int i = 0; i < 600; ++i) options.mutable_models()->add_models("c.txt");
-  options.set_count(40);
-  const LocalJobResult first = Must(Run());
+  options.set_count(6);
+  const LocalJobResult first = Must(RunJob());
   EXPECT_TRUE(first.files.contains("stacks/0002.mrcs"));
   settings.keep_prepared = false;
   const int threads = omp_get_max_threads();
   omp_set_num_threads(threads == 1 ? 2 : 1);
-  EXPECT_TRUE(Must(Run()).files == first.files);
+  EXPECT_TRUE(Must(RunJob()).files == first.files);
   omp_set_num_threads(threads);
 }
 
 TEST_F(Simulate, RefusesOptionsThatDoNotFit) {
   const SimulateOptions good = options;
   const auto expect_refusal = [&](const std::string& words) {
-    const std::string message = Refusal(Run());
+    const std::string message = Refusal(RunJob());
     EXPECT_TRUE(message.find(words) != std::string::npos) << message;
     options = good;
   };

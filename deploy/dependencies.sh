@@ -12,7 +12,7 @@ packages=(
   # Computation
   libdnnl-dev libeigen3-dev libfftw3-dev libhwy-dev
   # Files and reports
-  gemmi-dev libjs-vega libpng-dev tao-pegtl-dev zlib1g-dev
+  gemmi-dev libjs-vega liblz4-dev libpng-dev libtiff-dev tao-pegtl-dev zlib1g-dev
   # Tests and benchmarks
   libbenchmark-dev libgmock-dev libgtest-dev python3 python3-numpy
 )

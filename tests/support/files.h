@@ -31,6 +31,10 @@ inline std::string Replaced(std::string text, const std::string& from, const std
   return text.replace(text.find(from), from.size(), to);  // Throws if there is no `from`.
 }
 
+inline io::FileHandle InMemory(std::string bytes, std::string name = "file") {
+  return io::FileFromString(std::move(name), std::move(bytes));
+}
+
 class WithSharedData : public testing::Test {
  protected:
   void SetUp() override {

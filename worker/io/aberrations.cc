@@ -1,77 +1,104 @@
 #include "worker/io/aberrations.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 
 namespace thaw::io {
-namespace {
 
-constexpr double kTolerableRadians = 0.3;
-
-double Zernike(int m, int n, double radius, double azimuth) {
-  const auto factorial = [](int i) { return std::tgamma(i + 1); };
-  const int low = (n - std::abs(m)) / 2;
-  double radial = 0;
-  for (int i = 0; i <= low; ++i) {
-    radial += (i % 2 == 0 ? 1 : -1) * factorial(n - i) * std::pow(radius, n - 2 * i) /
-              (factorial(i) * factorial(n - low - i) * factorial(low - i));
-  }
-  return radial * (m >= 0 ? std::cos(m * azimuth) : std::sin(-m * azimuth));
+bool IsModelled(const Aberrations& aberrations) {
+  const auto stops_at = [](const std::vector<double>& terms, size_t count) {
+    return std::all_of(terms.begin() + std::min(count, terms.size()), terms.end(),
+                       [](double term) { return term == 0; });
+  };
+  return stops_at(aberrations.odd_zernike, 2 + 4 + 6 + 8) &&
+         stops_at(aberrations.even_zernike, 1 + 3 + 5);
 }
 
 // Terms run through n = first_degree, first_degree + 2, ... and within each m = −n, −n + 2, ..., n.
-double ZernikeSum(const std::vector<double>& coefficients, int first_degree, double radius,
-                  double azimuth) {
-  double sum = 0;
+// A negative m stands for the sine.
+ZernikeSum::ZernikeSum(const std::vector<double>& coefficients, int first_degree) {
+  const auto factorial = [](int i) { return std::tgamma(i + 1); };
   int n = first_degree;
-  int m = -n;
+  int signed_m = -n;
   for (const double coefficient : coefficients) {
-    sum += coefficient * Zernike(m, n, radius, azimuth);
-    m += 2;
-    if (m > n) {
-      n += 2;
-      m = -n;
+    const int m = std::abs(signed_m);
+    const int top = (n - m) / 2;
+    for (int i = 0; coefficient != 0 && i <= top; ++i) {
+      const double radial = (i % 2 == 0 ? 1 : -1) * factorial(n - i) /
+                            (factorial(i) * factorial(n - top - i) * factorial(top - i));
+      auto term = std::ranges::find_if(
+          terms_, [&](const Term& own) { return own.m == m && own.p == top - i; });
+      if (term == terms_.end()) term = terms_.insert(term, {m, top - i});
+      term->coefficient += coefficient * radial * (signed_m < 0 ? std::complex(0.0, -1.0) : 1.0);
     }
+    signed_m += 2;
+    if (signed_m > n) {
+      n += 2;
+      signed_m = -n;
+    }
+  }
+}
+
+std::complex<double> ZernikeSum::Coefficient(int m, int p) const {
+  const auto term =
+      std::ranges::find_if(terms_, [&](const Term& own) { return own.m == m && own.p == p; });
+  return term == terms_.end() ? 0.0 : term->coefficient;
+}
+
+double ZernikeSum::operator()(double kx, double ky) const {
+  double sum = 0;
+  for (const auto& [m, p, coefficient] : terms_) {
+    std::complex<double> value = coefficient;
+    for (int i = 0; i < m; ++i) value *= std::complex(kx, ky);
+    for (int i = 0; i < p; ++i) value *= kx * kx + ky * ky;
+    sum += value.real();
   }
   return sum;
 }
 
-double SquaredPhaseError(const Aberrations& aberrations, const Ctf& ctf, double radius_angstrom,
-                         double k, double azimuth) {
-  const double wavelength = WavelengthAngstrom(ctf.voltage_kv);
-  const double kx = k * std::cos(azimuth);
-  const double ky = k * std::sin(azimuth);
-  const auto [tilt_x, tilt_y] = aberrations.beam_tilt_mrad;
-  const double coma = 2 * kPi * ctf.spherical_aberration_mm * 1e7 * wavelength * wavelength * k *
-                      k * (kx * tilt_x + ky * tilt_y) * 1e-3;
-  const double odd = ZernikeSum(aberrations.odd_zernike, 1, k, azimuth);
-  const double even = ZernikeSum(aberrations.even_zernike, 0, k, azimuth);
-  // A wrong magnification displaces the density, and the rings of the CTF.
-  const auto& matrix = aberrations.magnification;
-  const double dx = (matrix[0] - 1) * kx + matrix[1] * ky;
-  const double dy = matrix[2] * kx + (matrix[3] - 1) * ky;
-  // A ball's points lie, in rms, 1/√5 of its radius from the centre along any one axis.
-  const double displacement = 2 * kPi * std::hypot(dx, dy) * radius_angstrom / std::sqrt(5);
-  const double rings = 2 * kPi * wavelength * ctf.defocus_u_angstrom * (kx * dx + ky * dy);
-  return coma * coma + odd * odd + even * even + displacement * displacement + rings * rings;
+// Terms 1 and 0 are kx and ky. Terms 4 and 3 are those times 3|k|² − 2.
+void AddOddPhase(const std::array<double, 2>& linear_angstrom,
+                 const std::array<double, 2>& coma_angstrom3, Aberrations& aberrations) {
+  if (linear_angstrom == coma_angstrom3 && coma_angstrom3 == std::array<double, 2>{}) return;
+  std::vector<double>& terms = aberrations.odd_zernike;
+  terms.resize(std::max<size_t>(terms.size(), 6));
+  for (int axis = 0; axis < 2; ++axis) {
+    terms[1 - axis] += linear_angstrom[axis] + 2 * coma_angstrom3[axis] / 3;
+    terms[4 - axis] += coma_angstrom3[axis] / 3;
+  }
 }
 
-}  // namespace
+Ctf WithEvenTerms(Ctf ctf, const ZernikeSum& even) {
+  if (even.empty()) return ctf;
+  const double wavelength = WavelengthAngstrom(ctf.voltage_kv);
+  const double mean = (ctf.defocus_u_angstrom + ctf.defocus_v_angstrom) / 2 -
+                      even.Coefficient(0, 1).real() / (kPi * wavelength);
+  const std::complex<double> astigmatism =
+      (ctf.defocus_u_angstrom - ctf.defocus_v_angstrom) / 2 *
+          std::polar(1.0, -2 * Radians(ctf.defocus_angle_degrees)) -
+      even.Coefficient(2, 0) / (kPi * wavelength);
+  ctf.defocus_u_angstrom = mean + std::abs(astigmatism);
+  ctf.defocus_v_angstrom = mean - std::abs(astigmatism);
+  ctf.defocus_angle_degrees = -Degrees(std::arg(astigmatism)) / 2;
+  ctf.phase_shift_degrees -= Degrees(even.Coefficient(0, 0).real());
+  ctf.spherical_aberration_mm +=
+      even.Coefficient(0, 2).real() / (kPi / 2 * 1e7 * std::pow(wavelength, 3));
+  ctf.quartic_cos2 -= even.Coefficient(2, 1).real();
+  ctf.quartic_sin2 += even.Coefficient(2, 1).imag();
+  ctf.quartic_cos4 -= even.Coefficient(4, 0).real();
+  ctf.quartic_sin4 += even.Coefficient(4, 0).imag();
+  return ctf;
+}
 
-double HarmlessResolutionAngstrom(const Aberrations& aberrations, const Ctf& ctf,
-                                  double particle_radius_angstrom) {
-  constexpr int kDirections = 12;  // Over half a turn, since each error's square is even.
-  constexpr int kSteps = 200;
-  for (int step = 1; step <= kSteps; ++step) {
-    const double k = static_cast<double>(step) / kSteps;
-    double sum = 0;
-    for (int i = 0; i < kDirections; ++i) {
-      sum +=
-          SquaredPhaseError(aberrations, ctf, particle_radius_angstrom, k, kPi * i / kDirections);
-    }
-    if (std::sqrt(sum / kDirections) > kTolerableRadians) return 1 / k;
-  }
-  return 0;
+// k·origin = k'·M⁻ᵀ origin.
+Pose Magnified(Pose pose, const Matrix2& magnification) {
+  const Matrix2 inverse = Inverse(magnification);
+  const double x = pose.origin_x_angstrom;
+  const double y = pose.origin_y_angstrom;
+  pose.origin_x_angstrom = inverse[0] * x + inverse[2] * y;
+  pose.origin_y_angstrom = inverse[1] * x + inverse[3] * y;
+  return pose;
 }
 
 }  // namespace thaw::io

@@ -10,10 +10,17 @@
 
 namespace thaw::io {
 
-// Names a format that users have at hand but that thaw does not read, given a file's first bytes.
-absl::Status RefuseForeignFormat(const std::string& name, std::string_view start);
+// MRC files have no dependable signature, so that kind stands for any other binary file.
+enum class FileKind { kText, kMrc, kTiff, kNumpy, kCryosparc, kPickle, kDcd, kXtc };
 
-// Tells an MRC file from text, after refusing foreign formats. `file` must not be gzipped.
-absl::StatusOr<bool> IsBinary(const File& file);
+// Given a file's first kilobyte. Refuses by name the formats that users have at hand but that thaw
+// does not read.
+absl::StatusOr<FileKind> KindOfStart(const std::string& name, std::string_view start);
+
+// Looks through gzip.
+absl::StatusOr<FileKind> KindOf(const FileHandle& file);
+
+// "NAME: is a Python pickle, not WANTED".
+absl::Status WrongKind(const std::string& name, FileKind kind, const std::string& wanted);
 
 }  // namespace thaw::io

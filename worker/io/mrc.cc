@@ -38,26 +38,6 @@ enum Word {
   kDeviation = 54,
 };
 
-// IEEE binary16.
-struct Half {
-  uint16_t bits;
-
-  explicit operator float() const {
-    const uint32_t shifted = (bits & 0x7FFFU) << 13;
-    const float magnitude = (bits & 0x7C00U) == 0x7C00U
-                                ? std::bit_cast<float>(shifted | 0x7F800000U)
-                                : std::bit_cast<float>(shifted) * 0x1p112F;
-    return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
-  }
-
-  // The nearest finite one.
-  static Half Of(float value) {
-    const auto shifted = std::bit_cast<uint32_t>(std::abs(value) * 0x1p-112F);
-    const uint32_t magnitude = std::min((shifted + 0x1000U) >> 13, 0x7BFFU);
-    return {static_cast<uint16_t>(magnitude | (std::bit_cast<uint32_t>(value) >> 16 & 0x8000U))};
-  }
-};
-
 // 0 for a mode that is not read.
 int BytesPerValue(int mode) {
   if (mode == 1 || mode == 6 || mode == 12) return 2;
@@ -115,15 +95,15 @@ absl::Status CheckIsMap(const File& file, const MrcHeader& header) {
   return absl::OkStatus();
 }
 
-std::string Encode(std::span<const float> values, int side, double voxel_angstrom, bool stack,
-                   bool float16 = false) {
+std::string Encode(std::span<const float> values, std::array<int, 2> sides, double voxel_angstrom,
+                   bool stack, bool float16 = false) {
   std::array<int32_t, kHeaderBytes / 4> words{};
   const auto set_real = [&](int word, double value) {
     words[word] = std::bit_cast<int32_t>(static_cast<float>(value));
   };
   for (int i = 0; i < 3; ++i) {
-    words[kSize + i] = i < 2 ? side : values.size() / side / side;
-    words[kSampling + i] = i == 2 && stack ? 1 : side;
+    words[kSize + i] = i < 2 ? sides[i] : values.size() / sides[0] / sides[1];
+    words[kSampling + i] = i == 2 && stack ? 1 : words[kSize + i];
     set_real(kCellLengths + i, words[kSampling + i] * voxel_angstrom);
     set_real(kCellAngles + i, 90);
     words[kAxes + i] = i + 1;
@@ -169,8 +149,9 @@ std::string Encode(std::span<const float> values, int side, double voxel_angstro
 
 absl::StatusOr<MrcHeader> ReadMrcHeader(const File& file) {
   THAW_ASSIGN_OR_RETURN(const std::string bytes, file.ReadStart(kHeaderBytes));
-  THAW_RETURN_IF_ERROR(RefuseForeignFormat(file.name(), bytes));
-  if (StartsLikeGzip(bytes)) return BadInput(file.name(), "is gzipped; unzip it first");
+  THAW_ASSIGN_OR_RETURN(const FileKind kind, KindOfStart(file.name(), bytes));
+  if (kind != FileKind::kMrc && kind != FileKind::kText)
+    return WrongKind(file.name(), kind, "an MRC file");
   if (bytes.size() < kHeaderBytes) {
     return BadInput(file.name(), "is cut short or not an MRC file: it has only ", bytes.size(),
                     " bytes");
@@ -180,6 +161,10 @@ absl::StatusOr<MrcHeader> ReadMrcHeader(const File& file) {
   // Only mode 0 reads the same in both orders. The wrong one then asks for absurdly many bytes.
   if (!header || (swapped && NeededBytes(*swapped) < NeededBytes(*header))) header = swapped;
   if (!header) return BadInput(file.name(), "is damaged, or is binary but not an MRC file");
+  if (header->mode == 101) {
+    return BadInput(file.name(),
+                    "holds raw 4-bit frames (MRC mode 101), which lack gain correction");
+  }
   if (BytesPerValue(header->mode) == 0) {
     return BadInput(file.name(), "MRC mode ", header->mode, " is not read; use 0, 1, 2, 6 or 12");
   }
@@ -262,12 +247,17 @@ absl::StatusOr<Volume> ReadMrcMap(const FileHandle& file) {
 }
 
 std::string EncodeMrcMap(const Volume& volume) {
-  return Encode(volume.values, volume.size, volume.voxel_angstrom, /*stack=*/false);
+  return Encode(volume.values, {volume.size, volume.size}, volume.voxel_angstrom, /*stack=*/false);
+}
+
+std::string EncodeMrcImage(std::span<const float> image, int width, int height,
+                           double pixel_angstrom) {
+  return Encode(image, {width, height}, pixel_angstrom, /*stack=*/true);
 }
 
 std::string EncodeMrcStack(std::span<const float> images, int box_pixels, double pixel_angstrom,
                            bool float16) {
-  return Encode(images, box_pixels, pixel_angstrom, /*stack=*/true, float16);
+  return Encode(images, {box_pixels, box_pixels}, pixel_angstrom, /*stack=*/true, float16);
 }
 
 }  // namespace thaw::io

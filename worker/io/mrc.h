@@ -41,6 +41,8 @@ float SolventLevel(std::span<const float> values, const std::array<int, 3>& size
 
 // The bytes of a file, in float32 unless it says otherwise.
 std::string EncodeMrcMap(const Volume& volume);
+std::string EncodeMrcImage(std::span<const float> image, int width, int height,
+                           double pixel_angstrom);
 std::string EncodeMrcStack(std::span<const float> images, int box_pixels, double pixel_angstrom,
                            bool float16 = false);
 

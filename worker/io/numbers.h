@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <span>
 #include <string>
@@ -13,6 +15,26 @@
 namespace thaw::io {
 
 static_assert(std::endian::native == std::endian::little);
+
+// IEEE binary16.
+struct Half {
+  uint16_t bits;
+
+  explicit operator float() const {
+    const uint32_t shifted = (bits & 0x7FFFU) << 13;
+    const float magnitude = (bits & 0x7C00U) == 0x7C00U
+                                ? std::bit_cast<float>(shifted | 0x7F800000U)
+                                : std::bit_cast<float>(shifted) * 0x1p112F;
+    return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
+  }
+
+  // The nearest finite one.
+  static Half Of(float value) {
+    const auto shifted = std::bit_cast<uint32_t>(std::abs(value) * 0x1p-112F);
+    const uint32_t magnitude = std::min((shifted + 0x1000U) >> 13, 0x7BFFU);
+    return {static_cast<uint16_t>(magnitude | (std::bit_cast<uint32_t>(value) >> 16 & 0x8000U))};
+  }
+};
 
 template <typename Stored>
 Stored Load(const void* source, bool big_endian) {

@@ -1,8 +1,10 @@
 #pragma once
 
-// RELION particle tables, from before 3.1 (one table) to 5 (with optics groups).
+// Particle tables. Other formats are converted to RELION's, which is read from before 3.1 (one
+// table) to 5 (with optics groups).
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,21 +12,16 @@
 #include "absl/status/statusor.h"
 #include "worker/io/aberrations.h"
 #include "worker/io/file.h"
+#include "worker/io/relion_fields.h"
 #include "worker/io/star.h"
 #include "worker/physics/ctf.h"
 #include "worker/physics/pose.h"
 
 namespace thaw::io {
 
-// The user's values for what a file lacks. One that contradicts the file is an error, except that
-// the pixel size replaces a stack header's or one derived from the magnification: both go stale.
-struct SuppliedOptics {
-  std::optional<double> pixel_angstrom;
-  std::optional<double> voltage_kv;
-  std::optional<double> spherical_aberration_mm;
-  std::optional<double> amplitude_contrast;
-};
+struct CsTable;
 
+// As the table states it, for the image as stored.
 struct ParticleRow {
   int32_t stack = 0;    // Into ParticleTable::stacks.
   int32_t section = 0;  // From 0.
@@ -35,9 +32,7 @@ struct ParticleRow {
   Pose pose;  // What the table lacks is 0.
 };
 
-// What was done to the images with their CTF before they were stored.
-enum class CtfFilter { kNone, kPhaseFlipped, kPremultiplied };
-
+// Particles whose images are treated alike.
 struct OpticsGroup {
   int64_t first_row = 0;  // The first particle in it.
   double pixel_angstrom = 0;
@@ -51,12 +46,14 @@ struct ParticleTable {
   int table_index = 0;  // Of the particles, in `star`.
   bool has_optics_table = false;
   bool is_bare_stack = false;
+  std::shared_ptr<const CsTable> cs;  // What a cryoSPARC table was converted from.
+  std::vector<std::string> notes;     // What the user should know.
 
   std::vector<std::string> stacks;  // As the table spells them, in order of first use.
   std::vector<ParticleRow> rows;    // Never empty.
   std::vector<OpticsGroup> groups;  // Those in use.
-  double pixel_angstrom = 0;
-  int box_pixels = 0;  // 0 if the table does not say.
+  double pixel_angstrom = 0;        // The coarsest group's.
+  int box_pixels = 0;               // That group's, or 0 if the table does not say.
   bool has_defocus = false;
   bool has_half_sets = false;
   std::optional<int64_t> first_row_without_angles;
@@ -66,9 +63,11 @@ struct ParticleTable {
   std::string Locate(int64_t row) const { return star.Locate(particles(), row); }
 };
 
-// Reads a STAR file, or makes a table for a bare MRC stack, whose one entry in `stacks` is then the
-// file's own name. Opens no stack. Refuses tilt series, images already filtered by their CTF, and
-// mixed boxes or pixel sizes.
+// Opens no stack. Refuses tilt series.
+absl::StatusOr<ParticleTable> ParticlesOf(StarFile star, const SuppliedOptics& supplied = {});
+
+// Reads a STAR or .cs file, or makes a table for a bare stack, whose one entry in `stacks` is then
+// the file's own name.
 absl::StatusOr<ParticleTable> ReadParticleTable(const FileHandle& file,
                                                 const SuppliedOptics& supplied = {});
 

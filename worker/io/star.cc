@@ -1,10 +1,13 @@
 #include "worker/io/star.h"
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "proto/status_macros.h"
+#include "worker/io/limits.h"
 #include "worker/io/text.h"
 
 namespace thaw::io {
@@ -12,6 +15,7 @@ namespace {
 
 // Bounds the search for repeated labels.
 constexpr size_t kMostLabels = 2000;
+constexpr size_t kMostTables = 1000000;
 
 bool IsBlank(char c) { return static_cast<unsigned char>(c) <= ' '; }
 
@@ -26,11 +30,17 @@ size_t FindClosing(std::string_view row, size_t start, char closing) {
   return end;
 }
 
+// Whether a word may open a comment or a value that spans blanks.
+bool NeedsCare(std::string_view word) {
+  return word[0] == '#' || word[0] == '"' || word[0] == '\'' || word[0] == '[';
+}
+
 bool StartsBlock(std::string_view word) { return SameIgnoringCase(word.substr(0, 5), "data_"); }
 
 bool NeedsQuotes(std::string_view value) {
   return value.empty() || std::string_view("_#'\";").find(value[0]) != std::string_view::npos ||
-         std::ranges::any_of(value, IsBlank) || StartsBlock(value);
+         std::ranges::any_of(value, IsBlank) || StartsBlock(value) ||
+         SameIgnoringCase(value, "loop_") || (value.starts_with('[') && !value.ends_with(']'));
 }
 
 void AppendValue(std::string_view value, std::string& text) {
@@ -38,21 +48,32 @@ void AppendValue(std::string_view value, std::string& text) {
     text += value;
     return;
   }
-  const char quote = value.find("\" ") == std::string_view::npos ? '"' : '\'';
+  const char quote =
+      FindClosing(absl::StrCat("\"", std::string(value), "x"), 0, '"') == std::string::npos ? '"'
+                                                                                            : '\'';
   text.append(1, quote).append(value).append(1, quote);
+  std::replace_if(
+      text.end() - value.size() - 1, text.end(), [](char c) { return c == '\n' || c == '\r'; },
+      ' ');
 }
 
 }  // namespace
 
 void SplitStarRow(std::string_view row, std::vector<std::string_view>& values) {
+  SplitWords(row, values);
+  if (std::ranges::none_of(values, NeedsCare)) return;
   values.clear();
+  std::string never_closed;  // Spares searching the rest of the row again.
   for (size_t start = 0; start < row.size(); ++start) {
     const char first = row[start];
     if (IsBlank(first)) continue;
     if (first == '#') return;
     const bool quoted = first == '"' || first == '\'';
-    size_t end = quoted || first == '[' ? FindClosing(row, start, quoted ? first : ']')
-                                        : std::string_view::npos;
+    size_t end = std::string_view::npos;
+    if ((quoted || first == '[') && never_closed.find(first) == std::string::npos) {
+      end = FindClosing(row, start, quoted ? first : ']');
+      if (end == std::string_view::npos) never_closed += first;
+    }
     if (end != std::string_view::npos) {
       values.push_back(quoted ? row.substr(start + 1, end - start - 1)
                               : row.substr(start, end - start + 1));
@@ -72,9 +93,15 @@ std::optional<int> StarTable::Column(std::string_view label) const {
 }
 
 absl::StatusOr<StarFile> StarFile::Read(const FileHandle& file) {
-  StarFile star;
-  star.name_ = file->name();
   THAW_ASSIGN_OR_RETURN(std::string text, ReadText(file));
+  return Parse(file->name(), std::move(text), /*has_lines=*/true);
+}
+
+absl::StatusOr<StarFile> StarFile::Parse(const std::string& name, std::string text,
+                                         bool has_lines) {
+  StarFile star;
+  star.name_ = name;
+  star.has_lines_ = has_lines;
   star.text_ = std::make_shared<const std::string>(std::move(text));
 
   std::optional<std::string> block;
@@ -115,9 +142,12 @@ absl::StatusOr<StarFile> StarFile::Read(const FileHandle& file) {
       return fault("row ", table->rows.size() + 1, " has ", words.size(), " values for ",
                    table->labels.size(), " columns",
                    rest.empty() ? "; is the file cut short?" : "");
+    } else if (table->rows.size() == kMostRows) {
+      return fault("over ", kMostRows, " rows");
     } else {
       table->rows.push_back(line);
     }
+    if (star.tables_.size() > kMostTables) return fault("over ", kMostTables, " tables");
   }
   if (!block) return BadInput(star.name_, "is not a STAR file: it has no data_ line");
   return star;
@@ -125,8 +155,22 @@ absl::StatusOr<StarFile> StarFile::Read(const FileHandle& file) {
 
 std::string StarFile::Locate(const StarTable& table, int64_t row) const {
   if (!table.is_loop) return absl::StrCat(name_, ": data_", table.block);
+  if (!has_lines_) return absl::StrCat(name_, ": row ", row + 1);
   return absl::StrCat(name_, ": row ", row + 1, " (line ", LineNumber(*text_, table.rows[row]),
                       ")");
+}
+
+void StarRow::Add(std::string_view value) {
+  AppendValue(value, text_);
+  text_ += ' ';
+}
+
+void StarRow::Add(double value, int decimals) {
+  std::array<char, 400> digits;
+  text_.append(
+      digits.data(),
+      std::to_chars(digits.begin(), digits.end(), value, std::chars_format::fixed, decimals).ptr);
+  text_ += ' ';
 }
 
 void StarWriter::BeginBlock(std::string_view block) {
@@ -142,11 +186,23 @@ void StarWriter::BeginLoop(std::string_view block, const std::vector<std::string
 }
 
 void StarWriter::AddRow(std::span<const std::string_view> values) {
-  for (const std::string_view value : values) {
-    AppendValue(value, text_);
-    text_ += ' ';
-  }
+  for (const std::string_view value : values) StarRow(text_).Add(value);
   text_.back() = '\n';
+}
+
+void StarWriter::AddRows(int64_t count, absl::FunctionRef<void(int64_t, StarRow&)> fill) {
+  constexpr int64_t kRowsPerPart = 4096;
+#pragma omp parallel for ordered schedule(static, 1) if (count > kRowsPerPart)
+  for (int64_t first = 0; first < count; first += kRowsPerPart) {
+    std::string part;
+    StarRow row(part);
+    for (int64_t index = first; index < std::min(count, first + kRowsPerPart); ++index) {
+      fill(index, row);
+      part.back() = '\n';
+    }
+#pragma omp ordered
+    text_ += part;
+  }
 }
 
 void StarWriter::AddTable(const StarTable& table) {

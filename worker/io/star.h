@@ -12,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "worker/io/file.h"
 
@@ -32,6 +33,9 @@ struct StarTable {
 class StarFile {
  public:
   static absl::StatusOr<StarFile> Read(const FileHandle& file);
+  // Text that was converted from another format has no lines that its user could look up.
+  static absl::StatusOr<StarFile> Parse(const std::string& name, std::string text,
+                                        bool has_lines = false);
 
   const std::string& name() const { return name_; }
   const std::vector<StarTable>& tables() const { return tables_; }
@@ -41,6 +45,7 @@ class StarFile {
 
  private:
   std::string name_;
+  bool has_lines_ = true;
   std::shared_ptr<const std::string> text_;
   std::vector<std::shared_ptr<std::string>> pair_rows_;
   std::vector<StarTable> tables_;
@@ -48,6 +53,18 @@ class StarFile {
 
 // Replaces `values` with those of a row, without their quotes.
 void SplitStarRow(std::string_view row, std::vector<std::string_view>& values);
+
+// Appends a row's values to a text.
+class StarRow {
+ public:
+  explicit StarRow(std::string& text) : text_(text) {}
+
+  void Add(std::string_view value);
+  void Add(double value, int decimals = 6);
+
+ private:
+  std::string& text_;
+};
 
 // Builds a STAR file's text.
 class StarWriter {
@@ -58,6 +75,8 @@ class StarWriter {
   void BeginLoop(std::string_view block, const std::vector<std::string>& labels);
   // Quotes the values that need it.
   void AddRow(std::span<const std::string_view> values);
+  // Calls fill(index, row) from several threads. It must add a value for each label.
+  void AddRows(int64_t count, absl::FunctionRef<void(int64_t, StarRow&)> fill);
   void AddTable(const StarTable& table);
 
   std::string Finish() && { return std::move(text_); }

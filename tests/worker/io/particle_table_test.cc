@@ -1,6 +1,8 @@
 #include "worker/io/particle_table.h"
 
+#include <algorithm>
 #include <cmath>
+#include <random>
 
 #include "absl/strings/str_replace.h"
 #include "gmock/gmock.h"
@@ -70,8 +72,6 @@ TEST(ParticleTable, NamesTheRowAndTheCause) {
            {" -10 0 0", " -10 0", "line 11: row 2 has 6 values for 7 columns"},
            {"000003@", "0@", "count images from 1"},
            {"\" 4", "\" 5", "optics group 5 is not in the optics table"},
-           {"\" 4", "\" 9", "mixed pixel sizes"},
-           {"0.07 1.25 64", "0.07 1.25 80", "mixed boxes"},
            {"9 300", "7 300", "defined twice"},
            {"4 200", "4 200000", "rlnVoltage is 200000, outside"},
            {"_rlnDefocusV", "_other", "rlnDefocusV is missing"},
@@ -80,8 +80,7 @@ TEST(ParticleTable, NamesTheRowAndTheCause) {
            {"_rlnImageName", "_other", "rlnImageName is missing"},
            {"_rlnOpticsGroup #2", "_other", "rlnOpticsGroup is missing"},
            {"_rlnVoltage", "_other", "rlnVoltage is missing; give --voltage"},
-           {"_rlnImageSize", "_rlnCtfDataArePhaseFlipped", "phase-flipped"},
-           {"_rlnImageSize", "_rlnCtfDataAreCtfPremultiplied", "premultiplied"},
+           {"_rlnImageSize", "_rlnCtfDataAreCtfCorrected", "CTF-corrected"},
            {"_rlnImageSize", "_rlnTomoName", "tilt series"},
            {"loop_\n_rlnImageName", "_rlnImageName", "outside any loop"}}) {
     EXPECT_THAT(Refusal(Parse(Replaced(kTable, from, to))), HasSubstr(message));
@@ -109,27 +108,53 @@ TEST(ParticleTable, ListsABareStack) {
   EXPECT_EQ(table.rows.at(2).section, 2);
 }
 
-TEST(Star, WrittenValuesReadBack) {
-  const std::vector<std::string_view> values = {"data_x", "",     "a b",   "#1",
-                                                "_u",     "it's", "a\" b", "[1,2]"};
-  StarWriter writer;
-  writer.BeginLoop("t", {"a", "b", "c", "d", "e", "f", "g", "h"});
-  writer.AddRow(values);
-  const StarFile star = Must(StarFile::Read(FileFromString("t", std::move(writer).Finish())));
-  std::vector<std::string_view> read;
-  SplitStarRow(star.tables().at(0).rows.at(0), read);
-  EXPECT_EQ(read, values);
+TEST(ParticleTable, NumbersStacksAndGroupsByFirstUseInALargeTable) {
+  std::string rows;
+  for (int i = 0; i < 70000; ++i)
+    absl::StrAppend(&rows, i % 900 + 1, "@s", i / 900, i < 66000 ? " 7" : " 9",
+                    " 9000 9000 0 0 0\n");
+  const ParticleTable table = Must(Parse(Replaced(kTable, "data_optics", rows + "data_optics")));
+  EXPECT_EQ(table.stacks.at(table.rows.at(69999).stack), "s77");
+  EXPECT_EQ(table.groups.at(2).first_row, 66002);
+  EXPECT_EQ(table.pixel_angstrom, 3);
+  EXPECT_NEAR(std::ranges::count(table.rows, 1, &ParticleRow::half), 35001, 1);
+  EXPECT_THAT(
+      Refusal(Parse(Replaced(kTable, "data_optics", rows + "1@s 7 x 0 0 0 0\ndata_optics"))),
+      HasSubstr("row 70003 (line 70012)"));
 }
 
-TEST(Aberrations, BeamTiltAndItsZernikeFormReachTheLimitTogether) {
-  const Ctf ctf;
-  // The phase is c k³ cos θ, whose rms is c k³ / √2.
-  const double c = 2 * kPi * 2.7e7 * std::pow(WavelengthAngstrom(300), 2) * 1e-3;
-  const double expected = std::cbrt(c / std::sqrt(2) / 0.3);
-  EXPECT_NEAR(HarmlessResolutionAngstrom({.beam_tilt_mrad = {0, 1}}, ctf, 50), expected, 0.15);
-  EXPECT_NEAR(HarmlessResolutionAngstrom({.odd_zernike = {0, 2 * c / 3, 0, 0, c / 3, 0}}, ctf, 50),
-              expected, 0.15);
-  EXPECT_EQ(HarmlessResolutionAngstrom({}, ctf, 50), 0);
+TEST(Star, RandomValuesReadBack) {
+  constexpr std::array kPieces = {"data_",
+                                  "loop_",
+                                  " ",
+                                  "\t",
+                                  "#",
+                                  "_",
+                                  "'",
+                                  "[",
+                                  "]",
+                                  ";",
+                                  "é",
+                                  "x",
+                                  "0123456789012345678901234567890"};
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 2000; ++trial) {
+    std::vector<std::string> texts(3);
+    for (std::string& text : texts) {
+      for (int pieces = random() % 5; pieces > 0; --pieces)
+        text += kPieces[random() % kPieces.size()];
+      // No quote can hold both kinds before blanks.
+      if (trial % 2 == 0) std::ranges::replace(text, '\'', '"');
+    }
+    const std::vector<std::string_view> values(texts.begin(), texts.end());
+    StarWriter writer;
+    writer.BeginLoop("t", {"a", "b", "c"});
+    writer.AddRow(values);
+    const StarFile star = Must(StarFile::Parse("t", std::move(writer).Finish()));
+    std::vector<std::string_view> read;
+    SplitStarRow(star.tables().at(0).rows.at(0), read);
+    ASSERT_EQ(read, values);
+  }
 }
 
 class RealTable : public WithSharedData {
@@ -154,6 +179,7 @@ TEST_F(RealTable, EveryLayoutGivesItsKnownValues) {
             0.1996},
            {"particles/relion31/relion31.star", 5, 2.806, 13108.082418, 0.019324},
            {"particles/projections/rln_proj_65_shifted.star", 4, 1, 0, 6},
+           {"star/relion31.6opticsgroups.star", 139, 1.25, 10352.805929, 13.284554},
            {"star/relion5.star", 17, 0.89, 11949.06133, -3.12578},
            {"star/ribosome_4ug0_particles.star", 5, 4, 10050.969727, 0}}) {
     SCOPED_TRACE(name);
@@ -173,7 +199,6 @@ TEST_F(RealTable, EveryLayoutGivesItsKnownValues) {
 
 TEST_F(RealTable, WhatCannotBeUsedIsRefusedByName) {
   for (const auto& [name, message] : std::vector<std::array<std::string, 2>>{
-           {"star/relion31.6opticsgroups.star", "mixed pixel sizes"},
            {"star/sta_testing_bin8.star", "tilt series"},
            {"star/tilt_series.star", "tilt series"},
            {"star/particle_data.star", "rlnImageName is missing"},
@@ -181,7 +206,7 @@ TEST_F(RealTable, WhatCannotBeUsedIsRefusedByName) {
            {"star/empty_loop.star", "no particle table"},
            {"star/loop_single_quote.star", "no particle table"},
            {"star/run_it025_optimiser_3D.star", "_data.star"},
-           {"cs/cryosparc_J2_particles_exported.cs", "cryoSPARC"},
+           {"cs/4k_dataset.cs", "no rows"},
            {"pkl/ctf1.pkl", "pickle"},
            {"models/1uao.pdb", "not a STAR file"}}) {
     EXPECT_THAT(Refusal(Read(name)), HasSubstr(message));

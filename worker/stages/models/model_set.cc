@@ -38,9 +38,9 @@ struct ModelFile {
 absl::StatusOr<ModelFile> ReadModelFile(const Inputs& inputs, const std::string& name) {
   THAW_ASSIGN_OR_RETURN(io::FileHandle file, inputs.Open(name));
   THAW_ASSIGN_OR_RETURN(file, io::Unzipped(file));
-  THAW_ASSIGN_OR_RETURN(const bool binary, io::IsBinary(*file));
+  THAW_ASSIGN_OR_RETURN(const io::FileKind kind, io::KindOf(file));
   ModelFile content;
-  if (binary) {
+  if (kind != io::FileKind::kText) {
     THAW_ASSIGN_OR_RETURN(content.map, io::ReadMrcMap(file));
     const int size = content.map.size;
     const float solvent = io::SolventLevel(content.map.values, {size, size, size});

@@ -1,2 +1,2 @@
-thaw_library(thaw_particles SOURCES batch.cc intake.cc output_table.cc
+thaw_library(thaw_particles SOURCES batch.cc cryodrgn.cc intake.cc output_table.cc plain_image.cc
   LINKS thaw_compute thaw_io thaw_stage)

@@ -3,8 +3,8 @@
 // A few rows of a particle table, and their images.
 //
 // Stages see plain images: all have the batch's box and pixel size, and each is modelled by its Ctf
-// and Pose alone, as physics/ctf.h and physics/pose.h describe. The contrast may have either sign,
-// and images are not normalised.
+// and Pose alone (plain_image.h says how), as physics/ctf.h and physics/pose.h describe. The
+// contrast may have either sign, and images are not normalised.
 
 #include <cstdint>
 #include <string>
@@ -17,7 +17,7 @@
 #include "worker/stages/pack.h"
 
 namespace thaw::io {
-THAW_FIELDS(Aberrations, beam_tilt, odd_zernike, even_zernike, magnification)
+THAW_FIELDS(Aberrations, odd_zernike, even_zernike, magnification)
 THAW_FIELDS(OpticsGroup, first_row, pixel, box, filter, aberrations)
 }  // namespace thaw::io
 
@@ -50,7 +50,7 @@ struct Particle {
 
 // Calls take(index in the batch, particle) once for each, from all cores at once and in no fixed
 // order. Each thread holds one image, which `take` may keep by moving from it. Called within a
-// parallel region, it uses the calling thread alone. kInvalidArgument names the first row with a
+// parallel region, it uses the calling thread alone. kInvalidArgument names a row with a
 // NaN or infinite pixel.
 absl::Status ForEachParticle(const Inputs& inputs, const Batch& batch,
                              absl::FunctionRef<void(int, Particle&)> take);

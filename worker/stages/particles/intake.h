@@ -42,9 +42,12 @@ struct ParticleSet {
   std::vector<std::string> notes;  // For TaskContext::Warn.
 };
 
-// The table alone, as a last task needs it for its output. Opens no stack.
+// The table alone, as a last task needs it for its output. Reads no image.
 absl::StatusOr<io::ParticleTable> ReadTable(const ParticleOptions& options, const Inputs& inputs,
                                             const Needs& needs = {});
+
+// If the particles are a list of stacks, ReadTable needs those. Intake calls this.
+absl::Status RequireListedStacks(const ParticleOptions& options, TaskContext& context);
 
 // Also asks the client for the stacks, and checks by their headers that every row's image exists.
 absl::StatusOr<ParticleSet> Intake(const ParticleOptions& options, TaskContext& context,

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "absl/strings/str_format.h"
+#include "worker/io/cs_to_star.h"
 #include "worker/stages/particles/intake.h"
 
 namespace thaw::particles {
@@ -12,23 +12,37 @@ void AddParticles(const io::ParticleTable& table, std::span<const Column> column
                   std::span<const int64_t> rows, io::StarWriter& writer) {
   const io::StarTable& input = table.particles();
   std::vector<std::string> labels = input.labels;
-  std::vector<int> places;
+  std::vector<const io::CsColumn*> fields;
+  if (table.cs != nullptr) fields = io::UnlabelledFields(*table.cs);
+  std::erase_if(fields, [&](const io::CsColumn* field) {
+    return input.Column(io::StarLabelOf(*field)).has_value();
+  });
+  for (const io::CsColumn* field : fields) labels.push_back(io::StarLabelOf(*field));
+  std::vector<const Column*> sources(labels.size());  // Null where the input's value stays.
   for (const Column& column : columns) {
-    places.push_back(input.Column(column.label).value_or(labels.size()));
-    if (places.back() == labels.size()) labels.push_back(column.label);
+    if (const std::optional<int> place = input.Column(column.label)) {
+      sources[*place] = &column;
+    } else {
+      labels.push_back(column.label);
+      sources.push_back(&column);
+    }
   }
   writer.BeginLoop(input.block, labels);
-  std::vector<std::string_view> values;
-  std::vector<std::string> texts(columns.size());
-  for (const int64_t row : rows) {
+  writer.AddRows(rows.size(), [&](int64_t index, io::StarRow& out) {
+    const int64_t row = rows[index];
+    std::vector<std::string_view> values;
+    values.reserve(input.labels.size());
     io::SplitStarRow(input.rows[row], values);
-    values.resize(labels.size());
-    for (size_t i = 0; i < columns.size(); ++i) {
-      texts[i] = absl::StrFormat("%.*f", columns[i].decimals, columns[i].value(row));
-      values[places[i]] = texts[i];
+    for (size_t i = 0; i < sources.size(); ++i) {
+      if (sources[i] != nullptr) {
+        out.Add(sources[i]->value(row), sources[i]->decimals);
+      } else if (i < values.size()) {
+        out.Add(values[i]);
+      } else {
+        out.Add(fields[i - values.size()]->Text(row));
+      }
     }
-    writer.AddRow(values);
-  }
+  });
 }
 
 }  // namespace
@@ -38,8 +52,11 @@ std::vector<Column> PoseColumns(const io::ParticleTable& table,
   const auto part = [&](double Pose::* member, bool in_pixels = false) {
     return [&table, pose, member, in_pixels](int64_t number) {
       const io::ParticleRow& row = table.rows[number];
-      const double value = pose(number).value_or(row.pose).*member;
-      return in_pixels ? value / table.groups[row.group].pixel_angstrom : value;
+      const io::OpticsGroup& group = table.groups[row.group];
+      const std::optional<Pose> plain = pose(number);
+      const Pose stated =
+          plain ? io::Magnified(*plain, io::Inverse(group.aberrations.magnification)) : row.pose;
+      return stated.*member / (in_pixels ? group.pixel_angstrom : 1);
     };
   };
   std::vector<Column> columns = {{"rlnAngleRot", part(&Pose::rot_degrees)},

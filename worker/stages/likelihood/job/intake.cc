@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <random>
-#include <tuple>
 
 #include "absl/strings/str_format.h"
 #include "proto/likelihood.pb.h"
@@ -14,7 +13,7 @@ namespace {
 
 constexpr int kPictures = 12;
 
-absl::Status CheckBand(const io::ParticleTable& table, const Settings& settings) {
+absl::Status CheckBand(const Settings& settings) {
   const double nyquist_angstrom = 2 * settings.pixel_angstrom;
   const double box_angstrom = settings.box_pixels * settings.pixel_angstrom;
   const double band_angstrom = settings.band_limit_angstrom.value_or(nyquist_angstrom);
@@ -23,21 +22,7 @@ absl::Status CheckBand(const io::ParticleTable& table, const Settings& settings)
         "--band-limit must be from %g A (two pixels) to %g A (a quarter of the box)",
         nyquist_angstrom, box_angstrom / 4));
   }
-  double harmless_angstrom = 0;
-  int64_t worst_row = 0;
-  for (const io::OpticsGroup& group : table.groups) {
-    const double own = io::HarmlessResolutionAngstrom(
-        group.aberrations, table.rows[group.first_row].ctf, box_angstrom / 4);
-    if (own > harmless_angstrom)
-      std::tie(harmless_angstrom, worst_row) = std::pair(own, group.first_row);
-  }
-  if (harmless_angstrom <= band_angstrom) return absl::OkStatus();
-  const double advised = std::ceil(10 * harmless_angstrom) / 10;
-  return io::BadInput(
-      table.Locate(worst_row),
-      "its optics have beam tilt, Zernike terms or a magnification matrix, which thaw does not "
-      "model and which matter beyond ",
-      advised, " A; give --band-limit ", advised);
+  return absl::OkStatus();
 }
 
 // About three seconds of one core, but enough to occupy many, and never over 256 MB of images.
@@ -64,7 +49,7 @@ absl::StatusOr<Work> PlanWork(const LikelihoodOptions& options, TaskContext& con
                      .notes = set.notes}};
   Plan& plan = work.plan;
   const Settings settings = SettingsFor(options, plan);
-  THAW_RETURN_IF_ERROR(CheckBand(table, settings));
+  THAW_RETURN_IF_ERROR(CheckBand(settings));
   THAW_ASSIGN_OR_RETURN(plan.models, models::SurveyModels(options.model_input(), context.inputs(),
                                                           {set.box_pixels, set.pixel_angstrom,
                                                            settings.symmetry != "C1"}));

@@ -150,8 +150,6 @@ TEST_F(LikelihoodJob, BadTablesAreRefusedWithFileRowAndCause) {
               HasSubstr("--integrate-defocus"));
   EXPECT_THAT(RefusalAfter("Size\n1 300 2.7 0.1 4", "Size\n_rlnImageSize\n1 300 2.7 0.1 4 64"),
               HasSubstr("rlnImageSize is 64"));
-  EXPECT_THAT(RefusalAfter("Size\n1 300 2.7 0.1 4", "Size\n_rlnBeamTiltX\n1 300 2.7 0.1 4 9"),
-              HasSubstr("give --band-limit"));
   EXPECT_THAT(RefusalAfter("0.1 4", "0.1 2"),
               HasSubstr("model0.txt"));  // The box is now too small.
 }

@@ -8,13 +8,13 @@ packages=(
   ccache cmake g++ make mold ninja-build pkg-config protobuf-compiler protobuf-compiler-grpc
   # The service
   libabsl-dev libcli11-dev libgrpc++-dev libprotobuf-dev libspdlog-dev libsqlite3-dev
-  libsqlitecpp-dev libssl-dev libtomlplusplus-dev nlohmann-json3-dev
+  libcpp-httplib-dev libsqlitecpp-dev libssl-dev libtomlplusplus-dev nlohmann-json3-dev
   # Computation
   libdnnl-dev libeigen3-dev libfftw3-dev libhwy-dev
   # Files and reports
   gemmi-dev libjs-vega liblz4-dev libpng-dev libtiff-dev tao-pegtl-dev zlib1g-dev
   # Tests and benchmarks
-  libbenchmark-dev libgmock-dev libgtest-dev python3 python3-numpy
+  libbenchmark-dev libgmock-dev libgtest-dev openssl python3 python3-numpy
 )
 case "${1-}" in
   "") ;;

@@ -3,6 +3,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <algorithm>
 #include <map>
 #include <string>
 #include <vector>
@@ -44,8 +45,8 @@ std::string HelpFor(const Flag& flag) {
 }
 
 // Each flag stores what was typed at once. The first refusal goes to `status`.
-void AddFlags(CLI::App& app, Message& options, const std::string& group, absl::Status& status) {
-  const std::vector<Flag> flags = FlagsOf(options);
+void AddFlags(CLI::App& app, const std::vector<Flag>& flags, const std::string& group,
+              absl::Status& status) {
   for (const Flag& flag : flags) {
     const std::string name = flag.Spelling();
     if (app.get_option_no_throw(name) != nullptr) continue;
@@ -75,6 +76,12 @@ void Describe(CLI::App& app, const Message& options) {
   if (info.has_example()) app.footer("Example:\n  " + info.example());
 }
 
+// Whether a command takes this flag of the program's.
+bool Takes(const CommandInfo& command, const Flag& flag) {
+  if (command.has_group()) return std::ranges::count(command.takes(), flag.name()) > 0;
+  return !command.has_prints() || (flag.name() != "out" && flag.name() != "detach");
+}
+
 absl::Status Unexpected(const std::string& word, const std::string& program, bool wants_command) {
   const char* kind = word.starts_with('-') ? "option" : wants_command ? "command" : "argument";
   return absl::InvalidArgumentError(
@@ -94,13 +101,17 @@ absl::StatusOr<Message*> ParseCommandLine(int argc, const char* const* argv, Mes
   app.set_help_flag("-h,--help", "Print this help");
   app.set_version_flag("--version", absl::StrCat(app.get_name(), " ", Version()),
                        "Print the version");
-  AddFlags(app, program, "Options", status);
+  AddFlags(app, FlagsOf(program), "Options", status);
   std::map<const CLI::App*, Message*> command_of;
   for (Message* command : commands) {
-    CLI::App& subcommand = *app.add_subcommand(CommandOf(*command).name())->group("Commands");
+    const CommandInfo& info = CommandOf(*command);
+    CLI::App& subcommand = *app.add_subcommand(info.name());
+    subcommand.group(info.has_group() ? info.group() : "Commands");
     Describe(subcommand, *command);
-    AddFlags(subcommand, *command, "Options", status);
-    AddFlags(subcommand, program, "Options of every command", status);
+    AddFlags(subcommand, FlagsOf(*command), "Options", status);
+    std::vector<Flag> shared = FlagsOf(program);
+    std::erase_if(shared, [&](const Flag& flag) { return !Takes(info, flag); });
+    AddFlags(subcommand, shared, info.has_group() ? "Options" : "Options of every job", status);
     command_of[&subcommand] = command;
   }
 
@@ -123,6 +134,10 @@ absl::StatusOr<Message*> ParseCommandLine(int argc, const char* const* argv, Mes
   if (wants_command) return absl::InvalidArgumentError("name a command\n\n" + app.help());
   THAW_RETURN_IF_ERROR(status);
   Message* options = chosen.empty() ? &program : command_of.at(chosen.front());
+  for (const Flag& flag : FlagsOf(program)) {  // Those typed before the command.
+    if (Takes(CommandOf(*options), flag) || flag.Values().empty()) continue;
+    return Unexpected(flag.Spelling(), app.get_name() + " " + CommandOf(*options).name(), false);
+  }
   THAW_RETURN_IF_ERROR(NormalizeOptions(*options));
   THAW_RETURN_IF_ERROR(NormalizeOptions(program));
   return options;

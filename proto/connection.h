@@ -15,42 +15,71 @@
 
 namespace thaw {
 
-// Keeps gRPC from shutting down before the process ends. Its shutdown can wait ten seconds for an
-// idle poller, if a large message has ever filled a socket.
-void KeepGrpcRunning();
+// The most that the server takes in one message.
+constexpr int kMaxMessageBytes = 64 << 20;
+// How often each side makes sure that the other is still there, and how long it gives it.
+constexpr int kKeepaliveMilliseconds = 10'000;
+
+// Call it before any other use of gRPC. It keeps gRPC from shutting down before the process ends,
+// which can take ten seconds, and from logging what the calls' errors say anyway.
+void StartGrpc();
 
 // Thread-safe. A call fails with kUnavailable if the server cannot be reached.
 class Connection {
  public:
-  explicit Connection(const Profile& profile);
+  // Gives a blob's bytes from an offset on, in pieces of any size.
+  using Producer = std::function<absl::Status(int64_t offset, const ChunkSink&)>;
+
+  // A server that has answered once is waited for: a call that loses it is repeated or resumed for
+  // up to `patience`, and `on_loss` is told. Claim, Heartbeat, Leave and Cancel are tried once.
+  explicit Connection(const Profile& profile, absl::Duration patience = absl::ZeroDuration(),
+                      std::function<void()> on_loss = nullptr);
   ~Connection();
 
   bool WaitUntilReachable(absl::Duration patience) const;
 
-  absl::StatusOr<int64_t> Submit(const api::JobRequest& request) const;
-  // Shows each status, and returns the first whose state is not RUNNING.
+  // Gives the request an id if it has none.
+  absl::StatusOr<int64_t> Submit(api::JobRequest request) const;
+  absl::StatusOr<api::JobStatus> Get(int64_t job) const;
+  // Shows each status until `show` returns false, or the job has ended or needs files. Returns the
+  // last. `seen` counts the events, so that none is shown twice.
   absl::StatusOr<api::JobStatus> Watch(
-      int64_t job, const std::function<void(const api::JobStatus&)>& show) const;
+      int64_t job, int64_t& seen, const std::function<bool(const api::JobStatus&)>& show) const;
   absl::Status Supply(const api::SupplyRequest& request) const;
+  absl::StatusOr<api::JobList> List(const api::JobFilter& filter) const;
+  absl::StatusOr<api::Log> ReadLog(int64_t job, int64_t after) const;
+  absl::Status Prioritize(int64_t job, int priority) const;
   absl::Status Cancel(int64_t job) const;
+  absl::Status Retry(int64_t job) const;
+  absl::Status Delete(int64_t job) const;
 
-  absl::StatusOr<api::Lease> Claim(const api::Worker& worker) const;
+  absl::StatusOr<api::Lease> Claim(const api::ClaimRequest& request) const;
   absl::StatusOr<api::InputList> ListInputs(const std::string& lease) const;
   absl::Status Heartbeat(const api::TaskProgress& progress) const;
   absl::Status Complete(const api::Completion& completion) const;
+  absl::Status Leave(const api::Worker& worker) const;
 
-  absl::StatusOr<api::Digests> FindAbsent(const api::Digests& digests) const;
-  // `produce` gives the bytes, in pieces of any size. kDataLoss if they have another digest.
-  absl::Status Upload(const std::string& sha256,
-                      const std::function<absl::Status(const ChunkSink&)>& produce) const;
-  // The range may have any size.
+  absl::StatusOr<api::Uploads> Prepare(const api::Uploads& uploads) const;
+  // From the upload's offset on. kDataLoss if the bytes have another digest.
+  absl::Status Upload(api::Upload upload, const Producer& produce) const;
   absl::Status Read(api::ReadRequest range, const ChunkSink& sink) const;
-  // A whole blob, small or stored, checked against its digest. `grant` names a job or a lease.
-  absl::Status Download(api::ReadRequest grant, const api::Blob& blob, const ChunkSink& sink) const;
+  // A whole blob, small or stored, checked against its digest.
+  absl::Status Download(int64_t job, const api::Blob& blob, const ChunkSink& sink) const;
+
+  absl::StatusOr<api::WorkerList> ListWorkers() const;
+  absl::StatusOr<api::AccountList> ListAccounts() const;
+  absl::StatusOr<api::WorkerList> Drain(const api::DrainRequest& request) const;
+  absl::StatusOr<api::Account> PutAccount(const api::AccountChange& change) const;
+  absl::StatusOr<api::Credentials> IssueToken(const api::TokenRequest& request) const;
+  absl::StatusOr<api::Account> Revoke(const api::TokenRequest& request) const;
+  absl::Status Backup(const api::BackupRequest& request) const;
 
  private:
   struct Stubs;
   std::unique_ptr<Stubs> stubs_;
 };
+
+// OK if `sha256` is the blob's digest. Otherwise the error says how to mend the server's store.
+absl::Status CheckDownload(const api::Blob& blob, const std::string& sha256);
 
 }  // namespace thaw

@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <memory>
 
@@ -21,8 +22,9 @@ absl::Status DiskError(const char* action, const fs::path& path) {
 }
 
 absl::Status DiskError(const char* action, const fs::path& path, std::error_code reason) {
-  return absl::InternalError(
-      absl::StrCat("cannot ", action, " ", path.string(), ": ", reason.message()));
+  const bool full = reason.value() == ENOSPC || reason.value() == EDQUOT;
+  return {full ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kInternal,
+          absl::StrCat("cannot ", action, " ", path.string(), ": ", reason.message())};
 }
 
 Descriptor::~Descriptor() {
@@ -40,13 +42,17 @@ PendingFile::~PendingFile() {
   if (descriptor_.get() >= 0) unlink(path_.c_str());
 }
 
-absl::Status PendingFile::Append(std::string_view bytes) {
+bool Descriptor::Write(std::string_view bytes) const {
   while (!bytes.empty()) {
-    const ssize_t written = write(descriptor_.get(), bytes.data(), bytes.size());
-    if (written < 0) return DiskError("write in", path_.parent_path());
+    const ssize_t written = write(number_, bytes.data(), bytes.size());
+    if (written < 0) return false;
     bytes.remove_prefix(written);
   }
-  return absl::OkStatus();
+  return true;
+}
+
+absl::Status PendingFile::Append(std::string_view bytes) {
+  return descriptor_.Write(bytes) ? absl::OkStatus() : DiskError("write in", path_.parent_path());
 }
 
 absl::Status PendingFile::Commit(const fs::path& path) {
@@ -63,13 +69,16 @@ absl::Status WriteWholeFile(const fs::path& path, std::string_view bytes, int mo
   return file.Commit(path);
 }
 
-absl::Status ReadInChunks(const fs::path& path, const ChunkSink& sink) {
+absl::Status ReadInChunks(const fs::path& path, const ChunkSink& sink, int64_t offset,
+                          int64_t size) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (file.get() < 0) return DiskError("read", path);
   const auto buffer = std::make_unique_for_overwrite<char[]>(kChunkBytes);
-  while (const ssize_t size = read(file.get(), buffer.get(), kChunkBytes)) {
-    if (size < 0) return DiskError("read", path);
-    THAW_RETURN_IF_ERROR(sink(std::string_view(buffer.get(), size)));
+  if (offset > 0 && lseek(file.get(), offset, SEEK_SET) < 0) return DiskError("read", path);
+  while (const ssize_t count = read(file.get(), buffer.get(), std::min(size, kChunkBytes))) {
+    if (count < 0) return DiskError("read", path);
+    THAW_RETURN_IF_ERROR(sink(std::string_view(buffer.get(), count)));
+    size -= count;
   }
   return absl::OkStatus();
 }
@@ -95,6 +104,24 @@ absl::StatusOr<std::string> Sha256OfFile(const fs::path& path) {
 bool IsPresent(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(fs::symlink_status(path, ignored));
+}
+
+bool IsWithin(const fs::path& path, const fs::path& folder) {
+  const fs::path relative = path.lexically_normal().lexically_relative(folder.lexically_normal());
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+absl::StatusOr<fs::path> MakePrivateFolder() {
+  constexpr size_t kLongestPath = 96;
+  std::error_code ignored;
+  // $TMPDIR may be gone, or too long.
+  for (const fs::path& parent : {fs::temp_directory_path(ignored), fs::path("/tmp")}) {
+    std::string folder = parent / "thaw-XXXXXX";
+    if (parent.is_absolute() && folder.size() <= kLongestPath && mkdtemp(folder.data())) {
+      return folder;
+    }
+  }
+  return DiskError("create a folder in", "/tmp");
 }
 
 absl::Status MakeFolders(const fs::path& path) {

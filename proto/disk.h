@@ -17,7 +17,7 @@
 
 namespace thaw {
 
-// "cannot ACTION PATH: reason". By default the reason is errno.
+// "cannot ACTION PATH: reason". By default the reason is errno. A full disk is kResourceExhausted.
 absl::Status DiskError(const char* action, const std::filesystem::path& path);
 absl::Status DiskError(const char* action, const std::filesystem::path& path,
                        std::error_code reason);
@@ -38,6 +38,8 @@ class Descriptor {
   ~Descriptor();
 
   int get() const { return number_; }
+  // All of them. On failure, errno says why.
+  bool Write(std::string_view bytes) const;
 
  private:
   int number_;
@@ -70,12 +72,20 @@ using ChunkSink = std::function<absl::Status(std::string_view chunk)>;
 // The most that is read or sent at once.
 constexpr int64_t kChunkBytes = 1 << 20;
 
-absl::Status ReadInChunks(const std::filesystem::path& path, const ChunkSink& sink);
+// From `offset` to the end, or for at most `size` bytes.
+absl::Status ReadInChunks(const std::filesystem::path& path, const ChunkSink& sink,
+                          int64_t offset = 0, int64_t size = INT64_MAX);
 absl::StatusOr<std::string> ReadWholeFile(const std::filesystem::path& path);
 absl::StatusOr<std::string> Sha256OfFile(const std::filesystem::path& path);
 
 // Also true of a broken link.
 bool IsPresent(const std::filesystem::path& path);
+
+// By their names alone. A folder is within itself.
+bool IsWithin(const std::filesystem::path& path, const std::filesystem::path& folder);
+
+// Only this account can enter it. Its path is short enough for a socket to lie in it.
+absl::StatusOr<std::filesystem::path> MakePrivateFolder();
 
 absl::Status MakeFolders(const std::filesystem::path& path);
 // Creates it, or deletes what it holds.

@@ -1,5 +1,6 @@
 #include "proto/process.h"
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -22,6 +23,12 @@ sigset_t SetOf(std::initializer_list<int> signals) {
   return set;
 }
 
+std::vector<char*> PointersTo(std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1);
+  for (size_t i = 0; i < words.size(); ++i) pointers[i] = words[i].data();
+  return pointers;
+}
+
 }  // namespace
 
 absl::StatusOr<pid_t> StartSibling(const std::string& program, std::vector<std::string> arguments,
@@ -30,9 +37,8 @@ absl::StatusOr<pid_t> StartSibling(const std::string& program, std::vector<std::
   std::string path = std::filesystem::read_symlink("/proc/self/exe", error).parent_path() / program;
   if (error) return DiskError("find", program, error);
   if (access(path.c_str(), X_OK) != 0) return DiskError("run", path);
-  std::vector<char*> argv = {path.data()};
-  for (std::string& argument : arguments) argv.push_back(argument.data());
-  argv.push_back(nullptr);
+  arguments.insert(arguments.begin(), path);
+  const std::vector<char*> argv = PointersTo(arguments);
   const sigset_t blocked = SetOf({SIGINT, SIGHUP});
 
   const pid_t parent = getpid();
@@ -43,8 +49,39 @@ absl::StatusOr<pid_t> StartSibling(const std::string& program, std::vector<std::
   sigprocmask(SIG_SETMASK, &blocked, nullptr);
   prctl(PR_SET_PDEATHSIG, death_signal);
   if (output >= 0) dup2(output, STDOUT_FILENO);
+  closefrom(STDERR_FILENO + 1);  // Not every library has them closed for us.
   if (getppid() == parent) execv(argv[0], argv.data());
   _exit(127);
+}
+
+absl::StatusOr<std::string> RunProgram(std::vector<std::string> words) {
+  const std::string program = words.front();
+  words.insert(words.begin(), {"timeout", "--kill-after=5", "60"});
+  const std::vector<char*> argv = PointersTo(words);
+  const sigset_t none = SetOf({});
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return DiskError("run", program);
+  const Descriptor reading(ends[0]);
+  const pid_t child = fork();
+  if (child == 0) {
+    sigprocmask(SIG_SETMASK, &none, nullptr);
+    std::signal(SIGPIPE, SIG_DFL);
+    dup2(ends[1], STDOUT_FILENO);
+    closefrom(STDERR_FILENO + 1);
+    execvp(argv[0], argv.data());
+    _exit(127);
+  }
+  close(ends[1]);
+  if (child < 0) return DiskError("run", program);
+  std::string output;
+  std::array<char, 4096> buffer{};
+  for (ssize_t size = 0; (size = read(reading.get(), buffer.data(), buffer.size())) > 0;) {
+    output.append(buffer.data(), size);
+  }
+  int wait_status = 0;
+  waitpid(child, &wait_status, 0);
+  if (wait_status == 0) return output;
+  return absl::InternalError(program + " " + DescribeExit(wait_status));
 }
 
 std::string DescribeExit(int wait_status) {
@@ -60,15 +97,17 @@ sigset_t BlockSignals(std::initializer_list<int> signals) {
   return set;
 }
 
-std::string WorkerName(pid_t process) {
+std::string HostName() {
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
-  return absl::StrCat(host.data(), ":", process);
+  return host.data();
 }
+
+std::string WorkerName(pid_t process) { return absl::StrCat(HostName(), ":", process); }
 
 int ExitStatus(const std::string& program, const absl::Status& status) {
   if (status.ok()) return 0;
-  absl::FPrintF(stderr, "%s: %s\n", program, status.message());
+  if (!status.message().empty()) absl::FPrintF(stderr, "%s: %s\n", program, status.message());
   return absl::IsInvalidArgument(status) ? 2 : 1;
 }
 

@@ -1,6 +1,5 @@
 #include "proto/profile.h"
 
-#include <arpa/inet.h>
 #include <sys/un.h>
 #include <toml++/toml.h>
 
@@ -12,85 +11,120 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "proto/disk.h"
+#include "proto/status_macros.h"
 
 namespace thaw {
 namespace {
 
 constexpr std::string_view kUnixPrefix = "unix:";
 
-bool IsLoopback(const std::string& host) {
-  in_addr number{};
-  return host == "[::1]" || (inet_pton(AF_INET, host.c_str(), &number) == 1 &&
-                             ntohl(number.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET);
+bool IsHost(const std::string& host) {
+  if (host.size() > 2 && host.front() == '[' && host.back() == ']') {
+    return host.find_first_not_of("0123456789abcdefABCDEF:.", 1) == host.size() - 1;
+  }
+  return !host.empty() && std::ranges::all_of(host, [](char character) {
+    return absl::ascii_isalnum(character) || character == '.' || character == '-' ||
+           character == '_';
+  });
 }
 
-absl::StatusOr<std::string> SocketAddress(const std::string& typed) {
-  std::error_code error;
-  const std::string path = std::filesystem::absolute(typed, error).lexically_normal();
-  if (error || path.size() >= sizeof(sockaddr_un::sun_path)) {
-    return absl::InvalidArgumentError(absl::StrCat("a socket's full path must have from 1 to ",
-                                                   sizeof(sockaddr_un::sun_path) - 1,
-                                                   " bytes, unlike '", path, "'"));
+absl::StatusOr<Profile> ParseProfile(const std::string& text) {
+  const auto refuse = [](const auto&... cause) {
+    return absl::InvalidArgumentError(absl::StrCat(cause...));
+  };
+  toml::table table;
+  try {
+    table = toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    return refuse("line ", error.source().begin.line, ": ", error.what());
   }
-  return std::string(kUnixPrefix) + path;
+  Profile profile;
+  const std::map<std::string, std::string*> fields = {{"address", &profile.address},
+                                                      {"token", &profile.token},
+                                                      {"certificate", &profile.certificate},
+                                                      {"server_name", &profile.server_name}};
+  for (const auto& [key, value] : table) {
+    const std::string name(key.str());
+    if (name == "mounts" && value.is_table()) continue;
+    if (!fields.contains(name)) return refuse("a profile has no setting '", name, "'");
+    if (!value.is_string()) return refuse("'", name, "' must be in quotes");
+    *fields.at(name) = value.as_string()->get();
+  }
+  if (profile.address.empty() || profile.token.empty()) {
+    return refuse("a profile needs an 'address' and a 'token'");
+  }
+  if (!std::ranges::all_of(profile.token, absl::ascii_isalnum)) {
+    return refuse("the token must consist of letters and digits");
+  }
+  THAW_ASSIGN_OR_RETURN(const Address address, Address::Parse(profile.address));
+  profile.address = address.ToString();
+  if (const toml::table* mounts = table["mounts"].as_table()) {
+    for (const auto& [here, value] : *mounts) {
+      const std::string there = value.value_or(std::string());
+      if (!here.str().starts_with('/') || !there.starts_with('/')) {
+        return refuse("[mounts] takes full paths, as in \"/mnt/lab\" = \"/data/lab\"");
+      }
+      profile.mounts[std::string(here.str())] = there;
+    }
+  }
+  return profile;
 }
 
 }  // namespace
 
 absl::StatusOr<Profile> ReadProfile(const std::filesystem::path& path) {
-  const auto refuse = [&](const auto&... cause) {
-    return absl::InvalidArgumentError(absl::StrCat(path.string(), ": ", cause...));
-  };
   const absl::StatusOr<std::string> text = ReadWholeFile(path);
   if (!text.ok()) return absl::InvalidArgumentError(text.status().message());
-  toml::table table;
-  try {
-    table = toml::parse(*text);
-  } catch (const toml::parse_error& error) {
-    return refuse("line ", error.source().begin.line, ": ", error.what());
+  absl::StatusOr<Profile> profile = ParseProfile(*text);
+  if (profile.ok()) return profile;
+  return absl::InvalidArgumentError(absl::StrCat(path.string(), ": ", profile.status().message()));
+}
+
+std::string ProfileText(const Profile& profile) {
+  toml::table table{{"address", profile.address}, {"token", profile.token}};
+  if (!profile.certificate.empty()) table.insert("certificate", profile.certificate);
+  if (!profile.server_name.empty()) table.insert("server_name", profile.server_name);
+  if (!profile.mounts.empty()) {
+    table.insert("mounts", toml::table());
+    table["mounts"].as_table()->insert(profile.mounts.begin(), profile.mounts.end());
   }
-  const auto address = table["address"].value<std::string>();
-  const auto token = table["token"].value<std::string>();
-  if (!address || !token) return refuse("a profile needs an 'address' and a 'token', in quotes");
-  if (token->empty() || !std::all_of(token->begin(), token->end(), absl::ascii_isalnum)) {
-    return refuse("the token must consist of letters and digits");
-  }
-  const absl::StatusOr<std::string> local = LocalAddress(*address);
-  if (!local.ok()) return refuse(local.status().message());
-  return Profile{*local, *token};
+  std::ostringstream text;
+  text << table << "\n";
+  return text.str();
 }
 
 absl::Status WriteProfile(const std::filesystem::path& path, const Profile& profile) {
-  std::ostringstream text;
-  text << toml::table{{"address", profile.address}, {"token", profile.token}} << "\n";
-  return WriteWholeFile(path, text.str(), 0600);
+  return WriteWholeFile(path, ProfileText(profile), 0600);
 }
 
-absl::StatusOr<std::string> LocalAddress(const std::string& address) {
-  if (const auto path = SocketPath(address)) return SocketAddress(*path);
-  const size_t colon = address.rfind(':');
-  uint32_t port = 0;
-  if (colon == std::string::npos || !absl::SimpleAtoi(address.substr(colon + 1), &port) ||
-      port > UINT16_MAX) {
-    return absl::InvalidArgumentError("'" + address + "' is neither HOST:PORT nor unix:PATH");
+absl::StatusOr<Address> Address::Parse(const std::string& text) {
+  if (text.starts_with(kUnixPrefix)) {
+    std::error_code error;
+    const std::string path =
+        std::filesystem::absolute(text.substr(kUnixPrefix.size()), error).lexically_normal();
+    if (!error && path.size() < sizeof(sockaddr_un::sun_path)) return Address{.socket = path};
+    return absl::InvalidArgumentError(absl::StrCat("a socket's full path must have from 1 to ",
+                                                   sizeof(sockaddr_un::sun_path) - 1,
+                                                   " bytes, unlike '", path, "'"));
   }
-  std::string host = address.substr(0, colon);
-  if (host == "localhost") host = "127.0.0.1";
-  if (IsLoopback(host)) return absl::StrCat(host, ":", port);
-  return absl::InvalidArgumentError(
-      "'" + address +
-      "' is not a loopback address. Connections are not encrypted, so use 127.0.0.1:PORT, "
-      "[::1]:PORT or unix:PATH, and an SSH tunnel from another machine");
+  const size_t colon = text.rfind(':');
+  uint32_t port = 0;
+  if (colon == std::string::npos || !absl::SimpleAtoi(text.substr(colon + 1), &port) ||
+      port > UINT16_MAX || !IsHost(text.substr(0, colon))) {
+    return absl::InvalidArgumentError("'" + text + "' is neither HOST:PORT nor unix:PATH");
+  }
+  const std::string host = text.substr(0, colon);
+  return Address{.host = host, .port = static_cast<int>(port)};
 }
 
-std::optional<std::string> SocketPath(const std::string& address) {
-  if (!address.starts_with(kUnixPrefix)) return std::nullopt;
-  return address.substr(kUnixPrefix.size());
+std::string Address::ToString() const {
+  return socket.empty() ? absl::StrCat(host, ":", port) : std::string(kUnixPrefix) + socket;
 }
 
-std::string GrpcTarget(const std::string& local_address) {
+std::string Address::ToGrpcTarget() const {
   // It is read as a URI.
-  return absl::StrReplaceAll(local_address, {{"%", "%25"}, {"?", "%3F"}, {"#", "%23"}});
+  if (socket.empty()) return "dns:///" + ToString();
+  return absl::StrReplaceAll(ToString(), {{"%", "%25"}, {"?", "%3F"}, {"#", "%23"}});
 }
 
 }  // namespace thaw

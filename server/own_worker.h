@@ -20,7 +20,7 @@ class OwnWorker {
   OwnWorker(std::vector<std::string> arguments, Queue& queue)
       : arguments_(std::move(arguments)), queue_(queue) {}
   OwnWorker(const OwnWorker&) = delete;
-  // Kills the worker and waits for it.
+  // Stops the worker and waits for it.
   ~OwnWorker();
 
   // Starts a worker unless one is running. If the last one died, its task is freed at once. Fails

@@ -1,6 +1,9 @@
 thaw_library(thaw_cli
-  SOURCES cli.cc embedded_server.cc job_runner.cc local_files.cc out_folder.cc progress.cc upload.cc
-  LINKS thaw_command_line thaw_wire absl::synchronization OpenMP::OpenMP_CXX)
+  SOURCES cli.cc control.cc embedded_server.cc job_runner.cc listings.cc local_files.cc out_folder.cc
+          progress.cc session.cc upload.cc
+  LINKS thaw_command_line thaw_control_options thaw_wire absl::synchronization OpenMP::OpenMP_CXX)
+target_compile_options(thaw_cli PRIVATE -O1)
+set_target_properties(thaw_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
 
 add_executable(thaw main.cc)
 target_link_libraries(thaw PRIVATE thaw_cli)

@@ -2,10 +2,12 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <thread>
 
+#include "client/cli/control.h"
 #include "client/cli/job_runner.h"
 #include "proto/command_line.h"
 #include "proto/flags.h"
@@ -18,9 +20,9 @@ namespace {
 constexpr int kJobIsOver = SIGUSR1;
 
 // Ends by the same signal, which is how a shell knows to leave its loop too.
-[[noreturn]] void EndBy(int signal) {
+[[noreturn]] void EndBy(int signal, const std::string& advice) {
   std::fputs(TerminalColumns() > 0 ? "\n" : "", stderr);
-  std::fputs("thaw: interrupted. Repeat the command to resume.\n", stderr);
+  std::fprintf(stderr, "thaw: interrupted. %s.\n", advice.c_str());
   std::signal(signal, SIG_DFL);
   const sigset_t set = BlockSignals({signal});
   std::raise(signal);
@@ -28,37 +30,55 @@ constexpr int kJobIsOver = SIGUSR1;
   std::_Exit(128 + signal);  // A container's first process cannot signal itself.
 }
 
-absl::Status Run(int argc, const char* const* argv, google::protobuf::Message& commands) {
-  ClientOptions client;
-  THAW_ASSIGN_OR_RETURN(const auto* options,
-                        ParseCommandLine(argc, argv, client, CommandsIn(commands)));
-  if (options == nullptr) return absl::OkStatus();
-
+// Runs `body`. On a signal, another thread calls `interrupt`, prints its advice and ends the
+// process.
+absl::Status UntilSignal(const std::function<absl::Status()>& body,
+                         const std::function<std::string(int signal)>& interrupt) {
   const bool under_nohup = std::signal(SIGHUP, SIG_IGN) == SIG_IGN;
   const sigset_t signals = under_nohup ? BlockSignals({kJobIsOver, SIGINT, SIGTERM})
                                        : BlockSignals({kJobIsOver, SIGINT, SIGTERM, SIGHUP});
   if (!under_nohup) std::signal(SIGHUP, SIG_DFL);
 
-  JobRunner runner(client, *options);
   std::atomic<bool> over = false;
   std::thread listener([&] {
     int signal = 0;
     sigwait(&signals, &signal);
-    if (over) return;
-    runner.Interrupt();
-    EndBy(signal);
+    if (!over) EndBy(signal, interrupt(signal));
   });
-  absl::Status status = runner.Run();
+  absl::Status status = body();
   over = true;
   pthread_kill(listener.native_handle(), kJobIsOver);
   listener.join();
   return status;
 }
 
+absl::Status RunClient(int argc, const char* const* argv, google::protobuf::Message& jobs) {
+  ClientOptions client;
+  ControlCommands controls;
+  std::vector<google::protobuf::Message*> commands = CommandsIn(jobs);
+  std::ranges::copy(CommandsIn(controls), std::back_inserter(commands));
+  THAW_ASSIGN_OR_RETURN(const auto* options, ParseCommandLine(argc, argv, client, commands));
+  if (options == nullptr) return absl::OkStatus();
+
+  if (CommandOf(*options).has_group()) {
+    absl::Mutex publishing;
+    return UntilSignal([&] { return RunControl(client, controls, options, publishing); },
+                       [&](int /*signal*/) {
+                         publishing.Lock();
+                         return "Jobs on the server run on";
+                       });
+  }
+  JobRunner runner(client, *options);
+  // A dropped terminal is no reason to cancel a job on a server.
+  return UntilSignal(
+      [&] { return runner.Run(); },
+      [&](int signal) { return runner.Interrupt(/*leave_running=*/signal == SIGHUP); });
+}
+
 }  // namespace
 
 int ClientMain(int argc, const char* const* argv, google::protobuf::Message& commands) {
-  return ExitStatus("thaw", Run(argc, argv, commands));
+  return ExitStatus("thaw", RunClient(argc, argv, commands));
 }
 
 }  // namespace thaw::cli

@@ -12,13 +12,14 @@
 namespace thaw::cli {
 
 absl::StatusOr<std::unique_ptr<EmbeddedServer>> EmbeddedServer::Start(
-    const std::filesystem::path& state, std::optional<int> threads) {
+    const std::filesystem::path& state, const ClientOptions& client) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return DiskError("open a pipe to", "thaw-server");
   Descriptor reading(ends[0]);
   const Descriptor writing(ends[1]);
   std::vector<std::string> arguments = {"--embedded", "--state=" + state.string()};
-  if (threads) arguments.push_back("--threads=" + std::to_string(*threads));
+  if (client.has_threads()) arguments.push_back("--threads=" + std::to_string(client.threads()));
+  if (client.has_device()) arguments.push_back("--device=" + client.device());
   THAW_ASSIGN_OR_RETURN(const pid_t process,
                         StartSibling("thaw-server", arguments, SIGTERM, writing.get()));
   return std::unique_ptr<EmbeddedServer>(new EmbeddedServer(process, std::move(reading)));
@@ -29,15 +30,19 @@ absl::StatusOr<Profile> EmbeddedServer::AwaitProfile() {
   for (char next = 0; read(output_.get(), &next, 1) == 1; path += next) {
     if (next == '\n') return ReadProfile(path);
   }
-  return absl::InternalError("the private server did not start: it " + Stop());
+  return Stop();
 }
 
-std::string EmbeddedServer::Stop() {
-  if (process_ == 0) return "has stopped";
+absl::Status EmbeddedServer::Stop() {
+  if (process_ == 0) return absl::InternalError("the private server has stopped");
   kill(process_, SIGTERM);
   int wait_status = 0;
   waitpid(std::exchange(process_, 0), &wait_status, 0);
-  return DescribeExit(wait_status);
+  // It has said what is wrong with the options.
+  if (WIFEXITED(wait_status) && WEXITSTATUS(wait_status) == 2)
+    return absl::InvalidArgumentError("");
+  return absl::InternalError("the private server " + DescribeExit(wait_status) +
+                             ". Repeat the command to resume");
 }
 
 }  // namespace thaw::cli

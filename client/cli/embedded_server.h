@@ -6,11 +6,11 @@
 
 #include <filesystem>
 #include <memory>
-#include <optional>
 
 #include "absl/status/statusor.h"
 #include "proto/disk.h"
 #include "proto/profile.h"
+#include "proto/programs.pb.h"
 
 namespace thaw::cli {
 
@@ -18,14 +18,14 @@ class EmbeddedServer {
  public:
   // Returns at once. Call it from the main thread: the server stops when that thread ends.
   static absl::StatusOr<std::unique_ptr<EmbeddedServer>> Start(const std::filesystem::path& state,
-                                                               std::optional<int> threads);
-  ~EmbeddedServer() { Stop(); }
+                                                               const ClientOptions& client);
+  ~EmbeddedServer() { Stop().IgnoreError(); }
 
   // Waits until the server listens.
   absl::StatusOr<Profile> AwaitProfile();
 
-  // Returns once the server and its worker are gone, with words that continue "the server".
-  std::string Stop();
+  // Returns once the server and its worker are gone, with the error to give if it had gone already.
+  absl::Status Stop();
 
  private:
   EmbeddedServer(pid_t process, Descriptor output)

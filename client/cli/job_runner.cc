@@ -2,6 +2,7 @@
 
 #include <iostream>
 
+#include "absl/strings/str_cat.h"
 #include "client/cli/local_files.h"
 #include "client/cli/upload.h"
 #include "proto/error.h"
@@ -11,61 +12,100 @@
 namespace thaw::cli {
 namespace {
 
-// A job outlives a restart of its server.
-constexpr absl::Duration kRestartPatience = absl::Seconds(30);
+std::string HowToFollow(int64_t job) {
+  return absl::StrCat("Job ", job, " stays on the server; follow it with 'thaw watch ", job, "'");
+}
 
 }  // namespace
 
-JobRunner::JobRunner(ClientOptions client, const google::protobuf::Message& options)
-    : client_(std::move(client)), options_(options), display_(std::cerr, TerminalColumns) {}
+JobRunner::JobRunner(const ClientOptions& client, const google::protobuf::Message& options)
+    : client_(client), options_(options), display_(std::cerr, TerminalColumns) {}
 
-absl::Status JobRunner::Run() {
-  if (is_remote() && client_.has_threads()) {
-    return absl::InvalidArgumentError(
-        "--threads is for a job that runs here; with --profile, give it to thaw-worker");
+absl::Status JobRunner::CheckFlags() const {
+  const auto refuse = absl::InvalidArgumentError;
+  if (is_remote() && (client_.has_threads() || client_.has_device())) {
+    return refuse(
+        "--threads and --device are for a job that runs here; with --profile, give them to "
+        "thaw-worker");
   }
-  THAW_ASSIGN_OR_RETURN(api::InputList inputs, FindNamedFiles(options_));
-  for (const api::InputFile& file : inputs.files()) input_paths_.insert(file.in_place().path());
-  if (is_remote()) {
-    THAW_ASSIGN_OR_RETURN(const Profile profile, ReadProfile(client_.profile()));
-    connection_.emplace(profile);
+  if (!is_remote() && (client_.detach() || client_.has_label() || client_.has_priority())) {
+    return refuse("--detach, --label and --priority need a server: give --profile");
   }
-  THAW_ASSIGN_OR_RETURN(const OutFolder out, OutFolder::Open(client_.out()));
-
-  absl::Status status = RunIn(out, std::move(inputs));
-  const absl::MutexLock lock(&mutex_);
-  display_.Clear();
-  const std::optional<std::string> server_fate = Stop();
-  if (!server_fate || !absl::IsUnavailable(status)) return status;
-  return absl::InternalError("the private server " + *server_fate +
-                             ". Repeat the command to resume");
+  if (client_.detach() && client_.has_out()) {
+    return refuse("with --detach, give --out later, to 'thaw watch' or 'thaw fetch'");
+  }
+  if (!client_.detach() && !client_.has_out() && !CommandOf(options_).has_prints()) {
+    return refuse("--out is required");
+  }
+  return absl::OkStatus();
 }
 
-absl::Status JobRunner::RunIn(const OutFolder& out, api::InputList inputs) {
-  THAW_RETURN_IF_ERROR(is_remote() ? Upload(*connection_, inputs, display_)
-                                   : StartServer(out, inputs));
+absl::Status JobRunner::Run() {
+  THAW_RETURN_IF_ERROR(CheckFlags());
   api::JobRequest request;
   request.set_command(CommandOf(options_).name());
   request.mutable_options()->PackFrom(options_);
-  request.mutable_inputs()->Swap(inputs.mutable_files());
-  THAW_ASSIGN_OR_RETURN(const int64_t job, connection_->Submit(request));
-  SetUnfinishedJob(job);
+  request.set_label(client_.label());
+  request.set_priority(client_.priority());
+  THAW_ASSIGN_OR_RETURN(*request.mutable_origin(), FindOrigin(options_, is_remote()));
+  THAW_ASSIGN_OR_RETURN(api::InputList inputs, FindNamedFiles(options_, is_remote()));
+  if (is_remote()) {
+    THAW_ASSIGN_OR_RETURN(const Profile profile, ReadProfile(client_.profile()));
+    session_.emplace(client_, profile, display_);
+  }
+  if (client_.has_out()) {
+    THAW_ASSIGN_OR_RETURN(out_, OutFolder::Open(client_.out()));
+  }
 
-  THAW_ASSIGN_OR_RETURN(const api::JobStatus ending, Follow(job));
-  SetUnfinishedJob(std::nullopt);
-  if (ending.state() != api::JobStatus::SUCCEEDED) return FromError(ending.error());
-  return Deliver(job, ending.result(), out);
+  absl::Status status = RunJob(std::move(request), std::move(inputs));
+  const absl::MutexLock lock(&mutex_);
+  display_.Clear();
+  if (is_remote() && unfinished_job_ && absl::IsUnavailable(status)) {
+    return absl::UnavailableError(
+        absl::StrCat(status.message(), ". ", HowToFollow(*unfinished_job_)));
+  }
+  const absl::Status server_fate = Stop();
+  return server_fate.ok() || !absl::IsUnavailable(status) ? status : server_fate;
 }
 
-absl::Status JobRunner::StartServer(const OutFolder& out, api::InputList& inputs) {
+absl::Status JobRunner::RunJob(api::JobRequest request, api::InputList inputs) {
+  if (!is_remote()) {
+    THAW_ASSIGN_OR_RETURN(const Profile profile, StartServer(inputs));
+    session_.emplace(client_, profile, display_);
+  }
+  THAW_RETURN_IF_ERROR(session_->Provide(inputs));
+  request.mutable_inputs()->Swap(inputs.mutable_files());
+  THAW_ASSIGN_OR_RETURN(const int64_t id, session_->connection().Submit(std::move(request)));
+  SetUnfinishedJob(id);
+  const CommandInfo& command = CommandOf(options_);
+  if (is_remote() && !command.has_prints()) display_.Line(absl::StrCat("Submitted as job ", id));
+  if (command.has_prints()) display_.HideStages();
+
+  using Until = Session::Until;
+  THAW_ASSIGN_OR_RETURN(const api::JobStatus job,
+                        session_->Follow(id, client_.detach() ? Until::kInputsAreIn : Until::kEnd));
+  SetUnfinishedJob(std::nullopt);
+  if (command.has_prints()) {
+    return job.has_error() ? FromError(job.error()) : session_->Print(job, command.prints());
+  }
+  if (out_ && !job.has_error()) THAW_RETURN_IF_ERROR(session_->Deliver(job, *out_, mutex_));
+  return session_->Conclude(job);
+}
+
+absl::StatusOr<Profile> JobRunner::StartServer(api::InputList& inputs) {
   const absl::MutexLock lock(&mutex_);
+  ClientOptions settings = client_;
+  if (!out_) {
+    THAW_ASSIGN_OR_RETURN(passing_state_, MakePrivateFolder());
+    // A command that only prints is over before a GPU would be ready.
+    if (!settings.has_device()) settings.set_device("cpu");
+  }
+  THAW_ASSIGN_OR_RETURN(server_,
+                        EmbeddedServer::Start(out_ ? out_->state() : passing_state_, settings));
   std::optional<int> threads;
   if (client_.has_threads()) threads = client_.threads();
-  THAW_ASSIGN_OR_RETURN(server_, EmbeddedServer::Start(out.state(), threads));
   THAW_RETURN_IF_ERROR(HashSmallFiles(inputs, threads));  // While it starts.
-  THAW_ASSIGN_OR_RETURN(const Profile profile, server_->AwaitProfile());
-  connection_.emplace(profile);
-  return absl::OkStatus();
+  return server_->AwaitProfile();
 }
 
 void JobRunner::SetUnfinishedJob(std::optional<int64_t> job) {
@@ -73,57 +113,25 @@ void JobRunner::SetUnfinishedJob(std::optional<int64_t> job) {
   unfinished_job_ = job;
 }
 
-absl::StatusOr<api::JobStatus> JobRunner::Follow(int64_t job) {
-  while (true) {
-    absl::StatusOr<api::JobStatus> status =
-        connection_->Watch(job, [&](const api::JobStatus& now) { display_.Show(now); });
-    if (is_remote() && absl::IsUnavailable(status.status())) {
-      display_.Line("Lost the server; waiting for it to return");
-      if (connection_->WaitUntilReachable(kRestartPatience)) continue;
-    }
-    if (!status.ok() || status->state() != api::JobStatus::NEEDS_FILES) return status;
-    THAW_RETURN_IF_ERROR(Supply(job, status->missing()));
+absl::Status JobRunner::Stop() {
+  absl::Status fate;
+  if (server_ != nullptr) {
+    fate = server_->Stop();
+  } else if (unfinished_job_) {
+    // If the server is out of reach, the job runs on, and a repeated command reuses its work.
+    session_->connection().Cancel(*unfinished_job_).IgnoreError();
   }
-}
-
-absl::Status JobRunner::Supply(int64_t job, const api::MissingFiles& missing) {
-  THAW_ASSIGN_OR_RETURN(api::InputList files,
-                        FindReferencedFiles(missing, /*images_only=*/is_remote()));
-  for (const api::InputFile& file : files.files()) input_paths_.insert(file.in_place().path());
-  if (is_remote()) THAW_RETURN_IF_ERROR(Upload(*connection_, files, display_));
-  api::SupplyRequest request;
-  request.set_job(job);
-  request.mutable_inputs()->Swap(files.mutable_files());
-  return connection_->Supply(request);
-}
-
-absl::Status JobRunner::Deliver(int64_t job, const api::JobResult& result, const OutFolder& out) {
-  api::ReadRequest grant;
-  grant.set_job(job);
-  THAW_RETURN_IF_ERROR(out.Stage(result, [&](const api::Blob& blob, const ChunkSink& sink) {
-    return connection_->Download(grant, blob, sink);
-  }));
-  const absl::MutexLock lock(&mutex_);
-  THAW_ASSIGN_OR_RETURN(const std::filesystem::path previous, out.Publish(result, input_paths_));
-  for (const std::string& warning : result.warnings()) display_.Line("Warning: " + warning);
-  if (!previous.empty()) display_.Line("Moved the earlier files to " + previous.string());
-  display_.Clear();
-  for (const std::string& finding : result.findings()) std::cout << finding << '\n';
-  std::cout << "Results are in " << client_.out() << '\n' << std::flush;
-  return absl::OkStatus();
-}
-
-std::optional<std::string> JobRunner::Stop() {
-  if (server_ != nullptr) return server_->Stop();
-  // If the server is out of reach, the job runs on, and a repeated command reuses its work.
-  if (unfinished_job_) connection_->Cancel(*unfinished_job_).IgnoreError();
   unfinished_job_.reset();
-  return std::nullopt;
+  std::error_code ignored;
+  if (!passing_state_.empty()) std::filesystem::remove_all(passing_state_, ignored);
+  return fate;
 }
 
-void JobRunner::Interrupt() {
+std::string JobRunner::Interrupt(bool leave_running) {
   mutex_.Lock();
-  Stop();
+  if (leave_running && is_remote() && unfinished_job_) return HowToFollow(*unfinished_job_);
+  Stop().IgnoreError();
+  return "Repeat the command to resume";
 }
 
 }  // namespace thaw::cli

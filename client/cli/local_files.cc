@@ -9,10 +9,13 @@
 #include <filesystem>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "proto/disk.h"
 #include "proto/flags.h"
+#include "proto/references.h"
 #include "proto/status_macros.h"
 
 namespace thaw::cli {
@@ -23,7 +26,9 @@ namespace fs = std::filesystem;
 constexpr std::array kImageSuffixes = {".mrc", ".mrcs", ".map", ".st", ".tif", ".tiff"};
 
 bool HasImageSuffix(const fs::path& path) {
-  return std::ranges::count(kImageSuffixes, absl::AsciiStrToLower(path.extension().string())) > 0;
+  fs::path name = absl::AsciiStrToLower(path.filename().string());
+  if (name.extension() == ".gz") name = name.stem();
+  return std::ranges::count(kImageSuffixes, name.extension()) > 0;
 }
 
 absl::StatusOr<api::InputFile> Describe(const std::string& name, const std::string& reference,
@@ -52,50 +57,66 @@ absl::StatusOr<api::InputFile> Describe(const std::string& name, const std::stri
   return file;
 }
 
-// If the table is a link, the folders above the link come before those above its target.
-std::vector<fs::path> FoldersToSearch(const fs::path& table) {
-  std::vector<fs::path> folders;
-  const auto add = [&](const fs::path& folder) {
-    if (folder.empty() || std::ranges::count(folders, folder) > 0) return false;
-    folders.push_back(folder);
-    return true;
-  };
-  std::error_code ignored;
-  const fs::path typed = fs::absolute(table, ignored);
-  for (fs::path folder :
-       {fs::canonical(typed.parent_path(), ignored), fs::canonical(typed, ignored).parent_path()}) {
-    while (add(folder)) folder = folder.parent_path();
+absl::StatusOr<api::InputFile> DescribeOnServer(const NamedFile& named) {
+  api::InputFile file;
+  file.set_name(named.name);
+  api::InputFile::OnServer& wanted = *file.mutable_on_server();
+  if (named.name.starts_with(kServerPrefix)) {
+    wanted.set_path(named.name.substr(kServerPrefix.size()));
+    if (!wanted.path().starts_with('/')) {
+      return absl::InvalidArgumentError(named.name + ": give the full path, as in server:/data/a");
+    }
+  } else {
+    const std::pair<std::string, std::string> parts =
+        absl::StrSplit(named.name.substr(kJobPrefix.size()), absl::MaxSplits('/', 1));
+    int64_t job = 0;
+    if (!absl::SimpleAtoi(parts.first, &job)) {
+      return absl::InvalidArgumentError(named.name + ": name a result as in job:12/poses.star");
+    }
+    wanted.set_job(job);
+    wanted.set_path(parts.second);
   }
-  add(fs::current_path(ignored));
-  return folders;
+  wanted.set_inside(named.inside);
+  wanted.mutable_beside()->Assign(named.beside.begin(), named.beside.end());
+  return file;
 }
 
-absl::StatusOr<api::InputFile> FindReferenced(const std::string& table, const std::string& name,
-                                              const std::vector<fs::path>& folders,
-                                              bool images_only) {
-  std::string tried;
-  for (const fs::path& folder : folders) {
-    const fs::path path = folder / name;
-    if (!IsPresent(path)) {
-      absl::StrAppend(&tried, "\n  ", path.string());
-      if (fs::path(name).is_absolute()) break;
-      continue;
-    }
-    THAW_ASSIGN_OR_RETURN(api::InputFile file, Describe(table, name, path));
-    if (!images_only || HasImageSuffix(file.in_place().path())) return file;
-    return absl::InvalidArgumentError(
-        absl::StrCat(file.in_place().path(), " is not uploaded, since its name ends in none of ",
-                     absl::StrJoin(kImageSuffixes, " ")));
+bool IsOnServer(const std::string& name) {
+  return name.starts_with(kServerPrefix) || name.starts_with(kJobPrefix);
+}
+
+// If the table is a link, the folders above the link come before those above its target.
+std::vector<fs::path> FoldersToSearch(const std::string& table, const fs::path& working_folder) {
+  std::vector<fs::path> folders;
+  std::error_code ignored;
+  const fs::path typed = working_folder / table;
+  if (const fs::path real = fs::canonical(typed, ignored); fs::is_directory(real, ignored)) {
+    AddAncestors(real, folders);
+  } else if (!real.empty()) {
+    AddAncestors(fs::canonical(typed.parent_path(), ignored), folders);
+    AddAncestors(real.parent_path(), folders);
   }
-  return absl::InvalidArgumentError(absl::StrCat("cannot find ", name, ". Tried:", tried));
+  if (std::ranges::count(folders, working_folder) == 0) folders.push_back(working_folder);
+  return folders;
 }
 
 }  // namespace
 
-absl::StatusOr<api::InputList> FindNamedFiles(const google::protobuf::Message& options) {
+absl::StatusOr<api::InputList> FindNamedFiles(const google::protobuf::Message& options,
+                                              bool remote) {
   api::InputList found;
   for (const NamedFile& file : FilesNamedIn(options)) {
-    THAW_ASSIGN_OR_RETURN(*found.add_files(), Describe(file.name, "", file.name));
+    if (IsOnServer(file.name) && remote) {
+      THAW_ASSIGN_OR_RETURN(*found.add_files(), DescribeOnServer(file));
+      continue;
+    }
+    fs::path path = file.name;
+    if (IsOnServer(file.name) && !IsPresent(path)) {
+      return absl::InvalidArgumentError(file.name + ": a file on a server needs --profile");
+    }
+    std::error_code ignored;
+    if (!file.inside.empty() && fs::is_directory(path, ignored)) path /= file.inside;
+    THAW_ASSIGN_OR_RETURN(*found.add_files(), Describe(file.name, "", path));
     const fs::path folder = fs::path(found.files().rbegin()->in_place().path()).parent_path();
     for (const std::string& name : file.beside) {
       if (!IsPresent(folder / name)) continue;
@@ -105,19 +126,40 @@ absl::StatusOr<api::InputList> FindNamedFiles(const google::protobuf::Message& o
   return found;
 }
 
+absl::StatusOr<api::Origin> FindOrigin(const google::protobuf::Message& options, bool remote) {
+  api::Origin origin;
+  std::error_code error;
+  origin.set_working_folder(fs::current_path(error));
+  const auto copy = CopyOf(options);
+  for (const Flag& flag : FlagsOf(*copy)) {
+    if (!flag.info().search_root() || flag.Values().empty()) continue;
+    const std::string root = flag.Values().front();
+    if (remote && root.starts_with(kServerPrefix)) {
+      origin.set_search_root(root);
+    } else if (fs::is_directory(root, error)) {
+      origin.set_search_root(fs::canonical(root, error));
+    } else {
+      return absl::InvalidArgumentError(
+          absl::StrCat(flag.Spelling(), " ", root, ": no such folder"));
+    }
+  }
+  return origin;
+}
+
 absl::StatusOr<api::InputList> FindReferencedFiles(const api::MissingFiles& missing,
                                                    bool images_only) {
-  const std::vector<fs::path> folders = FoldersToSearch(missing.table());
-  api::InputList found;
-  for (const api::MissingFiles::Reference& reference : missing.references()) {
-    auto file = FindReferenced(missing.table(), reference.name(), folders, images_only);
-    if (!file.ok()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(missing.table(), ": ", reference.where(), ": ", file.status().message()));
-    }
-    *found.add_files() = *std::move(file);
-  }
-  return found;
+  const api::Origin& origin = missing.origin();
+  ReferenceSearch search = {.folders = FoldersToSearch(missing.table(), origin.working_folder())};
+  if (!IsOnServer(origin.search_root())) search.root = origin.search_root();
+  search.find = [&](const fs::path& path) -> absl::StatusOr<std::optional<api::InputFile>> {
+    if (!IsPresent(path)) return std::nullopt;
+    THAW_ASSIGN_OR_RETURN(api::InputFile file, Describe("", "", path));
+    if (!images_only || HasImageSuffix(file.in_place().path())) return file;
+    return absl::InvalidArgumentError(
+        absl::StrCat(file.in_place().path(), " is not uploaded, since its name ends in none of ",
+                     absl::StrJoin(kImageSuffixes, " "), ", with or without .gz"));
+  };
+  return FindReferences(missing, search);
 }
 
 }  // namespace thaw::cli

@@ -7,15 +7,20 @@
 
 namespace thaw::cli {
 
-// Each file is described as lying in place, under its real path. A file that is not there, is not a
-// regular file or cannot be read gives kInvalidArgument.
+// Each local file is described as lying in place, under its real path. One that is not there, is
+// not a regular file or cannot be read gives kInvalidArgument.
 
-// The files on the command line, and those that their options want from beside them.
-absl::StatusOr<api::InputList> FindNamedFiles(const google::protobuf::Message& options);
+// The files on the command line, and those that their options want from beside them. If `remote`,
+// "server:PATH" and "job:ID/NAME" are left for the server to find.
+absl::StatusOr<api::InputList> FindNamedFiles(const google::protobuf::Message& options,
+                                              bool remote);
 
-// The files that a table refers to. A relative name is sought in the table's folder, in each of
-// that folder's ancestors, and then in the working directory. A server chooses these names, so
-// `images_only` keeps it from asking for the user's other files.
+// The working directory, and the root that the options name.
+absl::StatusOr<api::Origin> FindOrigin(const google::protobuf::Message& options, bool remote);
+
+// The files that a table refers to. A relative name is sought under the origin's root, in the
+// table's folder, in each of that folder's ancestors, and then in the origin's working directory. A
+// server chooses these names, so `images_only` keeps it from asking for the user's other files.
 absl::StatusOr<api::InputList> FindReferencedFiles(const api::MissingFiles& missing,
                                                    bool images_only);
 

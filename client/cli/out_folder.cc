@@ -3,8 +3,11 @@
 #include <google/protobuf/text_format.h>
 
 #include <algorithm>
+#include <map>
 
 #include "absl/strings/str_cat.h"
+#include "proto/digest.h"
+#include "proto/json.h"
 #include "proto/status_macros.h"
 
 namespace thaw::cli {
@@ -18,6 +21,8 @@ constexpr char kStateName[] = ".thaw";
 constexpr char kManifestName[] = ".thaw-results";
 constexpr char kPreviousName[] = "previous";
 constexpr char kSummaryName[] = "summary.json";
+constexpr char kPrivateStore[] = "blobs/admin";
+constexpr int64_t kLargeResultBytes = 16 << 20;
 constexpr int kManifestFormat = 1;
 // Long enough for a thaw that was just killed to be gone.
 constexpr absl::Duration kLockPatience = absl::Milliseconds(500);
@@ -27,8 +32,20 @@ bool IsResultName(const fs::path& name) {
   const auto is_plain = [](const fs::path& part) {
     return !part.empty() && !part.native().starts_with('.');
   };
-  return !name.empty() && name.is_relative() && *name.begin() != kPreviousName &&
-         std::all_of(name.begin(), name.end(), is_plain);
+  return !name.empty() && name.native().find('\0') == std::string::npos && name.is_relative() &&
+         *name.begin() != kPreviousName && std::all_of(name.begin(), name.end(), is_plain);
+}
+
+// Through such a link, a result would land outside the folder.
+absl::Status CheckNoLinkAbove(const fs::path& folder, const fs::path& name) {
+  for (fs::path above = name.parent_path(); !above.empty(); above = above.parent_path()) {
+    std::error_code ignored;
+    if (!fs::is_symlink(folder / above, ignored)) continue;
+    return absl::InvalidArgumentError((folder / above).string() +
+                                      " is a link, and results stay inside --out: remove it, and "
+                                      "repeat the command");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Move(const fs::path& from, const fs::path& to) {
@@ -73,12 +90,22 @@ absl::Status OutFolder::Stage(
     const api::JobResult& result,
     const std::function<absl::Status(const api::Blob&, const ChunkSink&)>& download) const {
   THAW_RETURN_IF_ERROR(MakeEmptyFolder(staging()));
+  std::map<std::string, int> uses_left;
   for (const api::Blob& blob : result.files()) {
-    if (!IsResultName(blob.name())) {
-      return absl::InternalError("a result may not be named '" + blob.name() + "'");
+    if (!IsResultName(blob.name()) || !IsSha256(blob.sha256())) {
+      return absl::InternalError("a result may not be named '" + Printable(blob.name()) + "'");
     }
+    THAW_RETURN_IF_ERROR(CheckNoLinkAbove(path_, blob.name()));
+    ++uses_left[blob.sha256()];
+  }
+  for (const api::Blob& blob : result.files()) {
     const fs::path path = staging() / blob.name();
     THAW_RETURN_IF_ERROR(MakeFolders(path.parent_path()));
+    const fs::path stored = state() / kPrivateStore / blob.sha256();
+    if (--uses_left[blob.sha256()] == 0 && blob.size() >= kLargeResultBytes &&
+        rename(stored.c_str(), path.c_str()) == 0) {
+      continue;
+    }
     THAW_ASSIGN_OR_RETURN(PendingFile file, PendingFile::Create(staging()));
     THAW_RETURN_IF_ERROR(
         download(blob, [&](std::string_view chunk) { return file.Append(chunk); }));
@@ -123,7 +150,7 @@ absl::StatusOr<fs::path> OutFolder::Publish(const api::JobResult& result,
   next.set_format(kManifestFormat);
   for (const api::Manifest::File& file : manifest_.files()) {
     const fs::path path = path_ / file.name();
-    if (!IsPresent(path)) continue;
+    if (!IsPresent(path) || !CheckNoLinkAbove(path_, file.name()).ok()) continue;
     if (!arriving.contains(file.name())) {
       if (continued_jobs.contains(file.fingerprint())) {
         *next.add_files() = file;

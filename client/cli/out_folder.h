@@ -23,7 +23,8 @@ class OutFolder {
   // For the private server.
   std::filesystem::path state() const;
 
-  // Writes the result's files where the user does not see them yet.
+  // Writes the result's files where the user does not see them yet. A large one that the private
+  // server has is moved out of its store instead, which saves the time and the room of a copy.
   absl::Status Stage(
       const api::JobResult& result,
       const std::function<absl::Status(const api::Blob&, const ChunkSink&)>& download) const;

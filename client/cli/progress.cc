@@ -8,6 +8,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "proto/json.h"
 
 namespace thaw::cli {
 namespace {
@@ -23,14 +25,6 @@ constexpr int kShortestBar = 8;
 constexpr int kFigureColumns = 48;
 constexpr char kClearLine[] = "\r\033[K";
 
-std::string TimeText(double seconds) {
-  if (seconds < 0.995) return absl::StrFormat("%.2f s", seconds);
-  if (seconds < 9.95) return absl::StrFormat("%.1f s", seconds);
-  if (seconds < 120) return absl::StrFormat("%.0f s", seconds);
-  if (seconds < 7200) return absl::StrFormat("%.0f min", seconds / 60);
-  return absl::StrFormat("%.1f h", seconds / 3600);
-}
-
 std::string RateText(double per_second) {
   return absl::StrFormat("%.*f/s", per_second < 10 ? 1 : 0, per_second);
 }
@@ -43,7 +37,20 @@ std::string Bar(double share, int width) {
 
 }  // namespace
 
+std::string TimeText(double seconds) {
+  if (seconds < 0.995) return absl::StrFormat("%.2f s", seconds);
+  if (seconds < 9.95) return absl::StrFormat("%.1f s", seconds);
+  if (seconds < 120) return absl::StrFormat("%.0f s", seconds);
+  if (seconds < 7200) return absl::StrFormat("%.0f min", seconds / 60);
+  return absl::StrFormat("%.1f h", seconds / 3600);
+}
+
 void ProgressDisplay::Show(const api::JobStatus& status) {
+  for (const api::Event& event : status.events()) Line("Note: " + Printable(event.text()));
+  const std::string awaited = absl::StrJoin(status.awaited(), ", ");
+  if (std::exchange(awaited_, awaited) != awaited && !awaited.empty()) {
+    Line("Waiting for the results of job " + awaited);
+  }
   const api::StageStatus* current = nullptr;
   for (const api::StageStatus& stage : status.stages()) {
     if (stage.tasks_left() == 0) ShowEnded(stage);
@@ -55,6 +62,7 @@ void ProgressDisplay::Show(const api::JobStatus& status) {
 }
 
 void ProgressDisplay::ShowRunning(const api::StageStatus& stage) {
+  const std::scoped_lock lock(mutex_);
   const absl::Time now = clock_();
   const int columns = columns_();
   const double fresh = stage.done() - stage.reused();
@@ -85,7 +93,7 @@ void ProgressDisplay::ShowRunning(const api::StageStatus& stage) {
 
 void ProgressDisplay::ShowEnded(const api::StageStatus& stage) {
   const auto seen = running_.extract(stage.name());
-  if (!ended_.insert(stage.name()).second) return;
+  if (!ended_.insert(stage.name()).second || hides_stages_) return;
   if (stage.reused() >= stage.total()) return Line(stage.name() + ": reused from an earlier run");
 
   // Several workers make the wall time the shorter one, and waiting makes it the longer.
@@ -102,11 +110,13 @@ void ProgressDisplay::ShowEnded(const api::StageStatus& stage) {
 }
 
 void ProgressDisplay::Line(const std::string& text) {
+  const std::scoped_lock lock(mutex_);
   Clear();
   out_ << text + "\n" << std::flush;
 }
 
 void ProgressDisplay::Clear() {
+  const std::scoped_lock lock(mutex_);
   if (std::exchange(bar_is_drawn_, false)) out_ << kClearLine << std::flush;
 }
 

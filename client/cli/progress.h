@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <map>
+#include <mutex>
 #include <ostream>
 #include <set>
 #include <string>
@@ -13,6 +14,7 @@
 
 namespace thaw::cli {
 
+// Several threads may call ShowRunning, Line and Clear together.
 class ProgressDisplay {
  public:
   // `columns` gives the terminal's width, or 0 if `out` is no terminal.
@@ -22,9 +24,16 @@ class ProgressDisplay {
 
   // A lasting line for each stage that has ended, and the bar of the one that is running.
   void Show(const api::JobStatus& status);
+  // The next job starts afresh.
+  void Reset() {
+    running_.clear();
+    ended_.clear();
+  }
   void ShowRunning(const api::StageStatus& stage);
   // The next stage of this name starts afresh.
   void Forget(const std::string& stage) { running_.erase(stage); }
+  // From now on, a stage that has ended leaves no line.
+  void HideStages() { hides_stages_ = true; }
   void Line(const std::string& text);
   // Removes the bar, so that other text can follow.
   void Clear();
@@ -38,14 +47,20 @@ class ProgressDisplay {
 
   void ShowEnded(const api::StageStatus& stage);
 
+  std::recursive_mutex mutex_;
   std::ostream& out_;
   std::function<int()> columns_;
   std::function<absl::Time()> clock_;
   std::map<std::string, Seen> running_;
   std::set<std::string> ended_;
+  std::string awaited_;
+  bool hides_stages_ = false;
   bool bar_is_drawn_ = false;
   bool lacks_worker_ = false;
 };
+
+// Such as "4.2 s" or "17 min".
+std::string TimeText(double seconds);
 
 // For standard error.
 int TerminalColumns();

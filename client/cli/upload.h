@@ -14,7 +14,9 @@ namespace thaw::cli {
 // known by content and summary.json can record it. Stacks and other large files take too long.
 absl::Status HashSmallFiles(api::InputList& inputs, std::optional<int> threads);
 
-// Sends the files that the server lacks, and replaces every path with a digest.
-absl::Status Upload(const Connection& connection, api::InputList& inputs, ProgressDisplay& display);
+// For a shared server. A file under one of the profile's mounts gets its path on the server. Of the
+// others, it sends what the server lacks, and replaces each path with a digest.
+absl::Status Upload(const Connection& connection, const Profile& profile, api::InputList& inputs,
+                    ProgressDisplay& display);
 
 }  // namespace thaw::cli

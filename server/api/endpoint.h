@@ -1,40 +1,45 @@
 #pragma once
 
-// Serves service.proto over gRPC: checks each caller's token and passes the call on.
+// Serves service.proto over gRPC, with health and reflection: checks each caller's token, and
+// passes the call on.
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "server/queue/queue.h"
-#include "server/store/blob_store.h"
+#include "proto/profile.h"
+#include "server/access/certificate.h"
+#include "server/facility.h"
 
 namespace thaw::server {
 
-struct Tokens {
-  std::string admin;
-  std::string worker;
+struct EndpointSettings {
+  std::optional<Address> shared;
+  Certificate certificate;     // For `shared`, unless that is a Unix socket.
+  std::string private_socket;  // If not empty, it listens there too.
+  // What the profiles that it issues say. The address's port is replaced with the one in use.
+  Address advertised;
+  Profile trust;
+  api::ServerInfo info;
 };
 
 // Serves until it is destroyed, which closes the queue.
 class Endpoint {
  public:
-  // Refuses any address but loopback or a Unix socket. The queue and store must outlive it.
-  static absl::StatusOr<std::unique_ptr<Endpoint>> Listen(const std::string& address,
-                                                          const Tokens& tokens, Queue& queue,
-                                                          const BlobStore& store);
+  // The facility must outlive it.
+  static absl::StatusOr<std::unique_ptr<Endpoint>> Listen(EndpointSettings settings,
+                                                          Facility& facility);
   ~Endpoint();
 
-  // With the port that was picked, if 0 was asked for.
-  const std::string& address() const { return address_; }
+  Profile ProfileWith(const std::string& token) const;
 
  private:
   struct Services;
 
-  Endpoint(std::unique_ptr<Services> services, std::string address);
+  explicit Endpoint(std::unique_ptr<Services> services);
 
   std::unique_ptr<Services> services_;
-  std::string address_;
 };
 
 }  // namespace thaw::server

@@ -3,7 +3,9 @@
 #include "absl/strings/str_cat.h"
 #include "proto/digest.h"
 #include "proto/error.h"
+#include "proto/status_macros.h"
 #include "server/queue/job_result.h"
+#include "server/store/ledger.h"
 
 namespace thaw::server {
 namespace {
@@ -19,11 +21,8 @@ void AddToKey(const BlobList& blobs, Sha256& key) {
   for (const api::Blob& blob : blobs) key.AddField(blob.name()).AddField(blob.sha256());
 }
 
-std::string IdentityOf(const api::InputFile& file) {
-  if (file.has_sha256()) return file.sha256();
-  const api::InputFile::InPlace& place = file.in_place();
-  return absl::StrCat(file.size(), " ", place.modified_ns(), " ", place.changed_ns(), " ",
-                      place.path());
+Need NeedOf(const api::TaskSpec& spec) {
+  return spec.intake() ? kNeedsIntake : spec.gpu() ? kNeedsGpu : kNeedsCpu;
 }
 
 }  // namespace
@@ -44,131 +43,127 @@ std::vector<const api::Blob*> BlobsOf(const api::Lease& lease) {
   return all;
 }
 
-JobRecord::JobRecord(const Storage& storage, int64_t id)
-    : database_(storage.database), store_(storage.store), now_(storage.now), id_(id) {
-  auto row = database_.Row("SELECT owner, source_hash, fingerprint FROM jobs WHERE id = ?", id);
-  owner_ = row.getColumn(0).getString();
-  source_hash_ = row.getColumn(1).getString();
-  fingerprint_ = row.getColumn(2).getString();
+JobRecord::JobRecord(Change& change, int64_t id)
+    : change_(change), database_(change.database), id_(id) {
+  const Rows row = database_.Row("SELECT status, fingerprint FROM jobs WHERE id = ?", id);
+  header_ = row.Parse<api::JobStatus>(0);
+  header_.set_id(id);
+  fingerprint_ = row.Text(1);
 }
 
-int64_t JobRecord::Create(const Storage& storage, const std::string& owner,
-                          const std::string& source_hash, const api::JobRequest& request) {
-  api::TaskSpec start;
-  start.set_kind(request.command());
-  *start.mutable_options() = request.options();
-  for (const api::InputFile& file : request.inputs()) {
-    if (file.reference().empty()) start.add_files(file.name());
-  }
-  start.set_start(true);
-  start.set_intake(true);
-  const int64_t id = storage.database.Insert(
-      "INSERT INTO jobs (owner, source_hash, start, submitted_us) VALUES (?, ?, ?, ?)", owner,
-      source_hash, start, absl::ToUnixMicros(storage.now));
-  JobRecord job(storage, id);
-  job.AddInputs(request.inputs());
-  job.AddTask(start, "", 0, 0);
-  job.RecallNewlyReady();
-  return id;
+JobRecord JobRecord::Create(Change& change, const std::string& owner,
+                            const api::JobRequest& request) {
+  api::JobStatus header;
+  header.set_owner(owner);
+  header.set_command(request.command());
+  header.set_label(request.label());
+  header.set_priority(request.priority());
+  header.set_submitted(DateOf(change.now));
+  const int64_t id = change.database.Insert(
+      "INSERT INTO jobs (owner, request_id, source_hash, keeps, status) "
+      "VALUES (?, nullif(?, ''), '', ?, ?)",
+      owner, request.request_id(), int{kKeepsAll}, header);
+  change.database.Run("INSERT INTO requests VALUES (?, ?)", id, request);
+  JobRecord job(change, id);
+  job.Log(absl::StrCat(request.command(), " submitted by ", owner));
+  return job;
 }
 
-api::InputList JobRecord::Inputs() {
-  api::InputList inputs;
-  auto rows =
-      database_.Query("SELECT file FROM inputs WHERE job = ? ORDER BY name, reference", id_);
-  while (rows.executeStep()) *inputs.add_files() = Parse<api::InputFile>(rows.getColumn(0));
-  return inputs;
+api::JobRequest JobRecord::Request() {
+  return database_.Row("SELECT request FROM requests WHERE job = ?", id_).Parse<api::JobRequest>(0);
+}
+
+std::optional<api::JobResult> JobRecord::Result() {
+  Rows row = database_.Query("SELECT result FROM results WHERE job = ?", id_);
+  if (!row.Next()) return std::nullopt;
+  return row.Parse<api::JobResult>(0);
 }
 
 api::JobStatus JobRecord::Status() {
-  auto ended = database_.Query("SELECT ending FROM jobs WHERE id = ? AND ending NOT NULL", id_);
-  if (ended.executeStep()) return Parse<api::JobStatus>(ended.getColumn(0));
-
-  api::JobStatus status;
-  status.set_state(api::JobStatus::RUNNING);
-  auto rows = database_.Query(
+  api::JobStatus status = header_;
+  if (status.has_ended()) return status;
+  Rows rows = database_.Query(
       "SELECT name, unit, tasks_left, total, done, reused, seconds FROM stages "
       "WHERE job = ? AND name != '' ORDER BY position",
       id_);
-  while (rows.executeStep()) {
+  while (rows.Next()) {
     api::StageStatus& stage = *status.add_stages();
-    stage.set_name(rows.getColumn(0).getString());
-    stage.set_unit(rows.getColumn(1).getString());
-    stage.set_tasks_left(rows.getColumn(2).getInt64());
-    stage.set_total(rows.getColumn(3).getDouble());
-    stage.set_done(rows.getColumn(4).getDouble());
-    stage.set_reused(rows.getColumn(5).getDouble());
-    stage.set_seconds(rows.getColumn(6).getDouble());
+    stage.set_name(rows.Text(0));
+    stage.set_unit(rows.Text(1));
+    stage.set_tasks_left(rows.Int(2));
+    stage.set_total(rows.Real(3));
+    stage.set_done(rows.Real(4));
+    stage.set_reused(rows.Real(5));
+    stage.set_seconds(rows.Real(6));
   }
-  auto needy = database_.Query(
+  Rows needy = database_.Query(
       "SELECT missing FROM tasks WHERE job = ? AND state = 'needs files' ORDER BY position", id_);
-  if (needy.executeStep()) {
+  if (needy.Next()) {
     status.set_state(api::JobStatus::NEEDS_FILES);
-    *status.mutable_missing() = Parse<api::MissingFiles>(needy.getColumn(0));
+    *status.mutable_missing() = needy.Parse<api::MissingFiles>(0);
   }
+  status.set_reading_inputs(
+      status.has_missing() ||
+      database_.Exists("SELECT 1 FROM tasks WHERE job = ? AND state = 'ready' AND need = ?", id_,
+                       int{kNeedsIntake}));
   return status;
 }
 
-void JobRecord::AddInputs(const InputFiles& files) {
-  for (const api::InputFile& file : files) {
-    database_.Run("INSERT OR IGNORE INTO inputs VALUES (?, ?, ?, ?)", id_, file.name(),
-                  file.reference(), file);
-    if (file.has_in_place()) continue;
-    database_.Run("INSERT OR IGNORE INTO job_blobs VALUES (?, ?)", id_, file.sha256());
-  }
-  std::map<std::string, Sha256> digests;
-  const api::InputList inputs = Inputs();
-  for (const api::InputFile& file : inputs.files()) {
-    digests[file.name()].AddField(file.reference()).AddField(IdentityOf(file));
-  }
-  for (auto& [name, digest] : digests) {
-    input_digests_[name] = digest.Finish();
-    database_.Run("REPLACE INTO input_digests VALUES (?, ?, ?)", id_, name, input_digests_[name]);
-  }
-  api::Lease start;
-  *start.mutable_task() =
-      Parse<api::TaskSpec>(database_.Row("SELECT start FROM jobs WHERE id = ?", id_).getColumn(0));
-  fingerprint_ = KeyOf(start);
-  database_.Run("UPDATE jobs SET fingerprint = ? WHERE id = ?", fingerprint_, id_);
+void JobRecord::Log(const std::string& text, bool notable) {
+  database_.Run(
+      "INSERT INTO events "
+      "VALUES (?1, 1 + ifnull((SELECT max(number) FROM events WHERE job = ?1), 0), ?2, ?3, ?4)",
+      id_, DateOf(change_.now), int{notable}, text);
+  change_.log.push_back(absl::StrCat("job ", id_, ": ", text));
+  if (notable) change_.noteworthy.push_back(id_);
 }
 
-void JobRecord::Supply(const InputFiles& files) {
-  AddInputs(files);
-  auto rows = database_.Query(
-      "UPDATE tasks SET state = 'ready', missing = NULL WHERE job = ? AND state = 'needs files' "
-      "RETURNING id",
-      id_);
-  while (rows.executeStep()) newly_ready_.push_back(rows.getColumn(0).getInt64());
-  RecallNewlyReady();
+void JobRecord::SaveHeader() {
+  database_.Run("UPDATE jobs SET status = ?1, ended = iif(?2, ?3, NULL) WHERE id = ?4", header_,
+                int{header_.has_ended()}, header_.ended(), id_);
+  change_.noteworthy.push_back(id_);
+}
+
+void JobRecord::SetPriority(int priority) {
+  header_.set_priority(priority);
+  SaveHeader();
+  change_.opened.push_back(header_);
+}
+
+void JobRecord::Hold(const std::string& sha256, const char* role) {
+  database_.Run("INSERT OR IGNORE INTO holds VALUES (?, ?, ?, ?)", id_, sha256, role,
+                header_.owner());
 }
 
 api::Lease JobRecord::Describe(int64_t task) {
   api::Lease work;
   work.set_job(id_);
+  work.set_task_id(task);
   work.set_fingerprint(fingerprint_);
   *work.mutable_task() =
-      Parse<api::TaskSpec>(database_.Row("SELECT spec FROM tasks WHERE id = ?", task).getColumn(0));
-  auto children = database_.Query(
-      "SELECT outcome FROM tasks JOIN memory USING (key) WHERE waiter = ? ORDER BY position", task);
-  while (children.executeStep()) {
-    *work.add_children() = Parse<api::Outcome>(children.getColumn(0)).outputs();
-  }
+      database_.Row("SELECT content FROM tasks WHERE id = ?", task).Parse<api::TaskSpec>(0);
+  Rows children =
+      database_.Query("SELECT content FROM tasks WHERE waiter = ? ORDER BY position", task);
+  while (children.Next()) *work.add_children() = children.Parse<api::Outcome>(0).outputs();
   return work;
 }
 
 std::string JobRecord::KeyOf(const api::Lease& work) {
-  if (input_digests_.empty()) {
-    auto rows = database_.Query("SELECT name, digest FROM input_digests WHERE job = ?", id_);
-    while (rows.executeStep()) {
-      input_digests_[rows.getColumn(0).getString()] = rows.getColumn(1).getString();
-    }
-  }
   const api::TaskSpec& task = work.task();
   Sha256 key;
-  key.AddField(owner_).AddField(source_hash_).AddField(task.start() ? "start" : "task");
-  key.AddField(task.kind()).AddField(task.options().type_url()).AddField(task.options().value());
+  key.AddField(header_.owner()).AddField(change_.source_hash);
+  key.AddField(task.start() ? "start" : "task").AddField(task.kind());
+  key.AddField(task.options().type_url()).AddField(task.options().value());
   key.AddField(absl::StrCat(task.files_size()));
-  for (const std::string& name : task.files()) key.AddField(name).AddField(input_digests_[name]);
+  for (const std::string& name : task.files()) {
+    const auto [digest, is_new] = input_digests_.try_emplace(name);
+    if (is_new) {
+      Rows row =
+          database_.Query("SELECT digest FROM input_digests WHERE job = ? AND name = ?", id_, name);
+      if (row.Next()) digest->second = row.Text(0);
+    }
+    key.AddField(name).AddField(digest->second);
+  }
   AddToKey(task.arguments(), key);
   for (const api::Outputs& child : work.children()) AddToKey(child.blobs(), key);
   return key.Finish();
@@ -177,10 +172,9 @@ std::string JobRecord::KeyOf(const api::Lease& work) {
 int64_t JobRecord::AddTask(const api::TaskSpec& spec, const std::string& position, int64_t waiter,
                            int children) {
   const int64_t task = database_.Insert(
-      "INSERT INTO tasks (job, position, state, intake, waiter, children_left, spec) "
+      "INSERT INTO tasks (job, position, state, need, waiter, children_left, content) "
       "VALUES (?, ?, ?, ?, ?, ?, ?)",
-      id_, position, children > 0 ? "waiting" : "ready", int{spec.intake()}, waiter, children,
-      spec);
+      id_, position, children > 0 ? "waiting" : "ready", int{NeedOf(spec)}, waiter, children, spec);
   database_.Run(
       "INSERT INTO stages (job, name, unit, tasks_left, total, position) "
       "VALUES (?1, ?2, ?3, 1, ?4, ?5) ON CONFLICT DO UPDATE "
@@ -190,50 +184,60 @@ int64_t JobRecord::AddTask(const api::TaskSpec& spec, const std::string& positio
   return task;
 }
 
-bool JobRecord::Recall(int64_t task) {
-  const bool recalled = RecallOne(task);
-  RecallNewlyReady();
+bool JobRecord::Recall(const api::Lease& work, const std::string& key) {
+  const bool recalled = RecallOne(work, key);
+  Settle();
   return recalled;
 }
 
-bool JobRecord::RecallOne(int64_t task) {
-  const api::Lease work = Describe(task);
-  const std::string key = KeyOf(work);
-  auto row = database_.Query("SELECT outcome FROM memory WHERE key = ?", key);
-  if (!row.executeStep()) return false;
-  const auto outcome = Parse<api::Outcome>(row.getColumn(0));
-  row.reset();
-  for (const api::Blob* blob : BlobsOf(outcome)) {
-    if (!blob->has_content() && !store_.Has(blob->sha256())) return false;
+bool JobRecord::RecallOne(const api::Lease& work, const std::string& key) {
+  api::Outcome outcome;
+  if (Rows row = database_.Query("SELECT outcome FROM memory WHERE key = ?", key); row.Next()) {
+    outcome = row.Parse<api::Outcome>(0);
+  } else {
+    return false;
   }
-  Apply(task, work.task(), key, outcome, std::nullopt);
+  for (const api::Blob* blob : BlobsOf(outcome)) {
+    if (!blob->has_content() && !change_.store.Has({header_.owner(), blob->sha256()})) return false;
+  }
+  database_.Run("UPDATE memory SET job = ? WHERE key = ?", id_, key);
+  Apply(work.task_id(), outcome, std::nullopt);
   return true;
 }
 
-void JobRecord::RecallNewlyReady() {
+void JobRecord::Settle() {
   while (!newly_ready_.empty()) {
-    const int64_t task = newly_ready_.back();
+    const api::Lease work = Describe(newly_ready_.back());
     newly_ready_.pop_back();
-    RecallOne(task);
+    change_.noteworthy.push_back(id_);
+    if (RecallOne(work, KeyOf(work))) continue;
+    const Rows row = database_.Row("SELECT position FROM tasks WHERE id = ?", work.task_id());
+    change_.ready.push_back({id_, work.task_id(), row.Text(0), NeedOf(work.task())});
   }
 }
 
-void JobRecord::Complete(int64_t task, const api::Outcome& outcome, absl::Duration took) {
-  const api::Lease work = Describe(task);
-  const std::string key = KeyOf(work);
-  database_.Run("REPLACE INTO memory VALUES (?, ?, ?)", key, owner_, outcome);
-  Apply(task, work.task(), key, outcome, took);
-  RecallNewlyReady();
+absl::Status JobRecord::Complete(int64_t task, const std::string& key, const api::Outcome& outcome,
+                                 absl::Duration took) {
+  for (const api::Blob* blob : BlobsOf(outcome)) {
+    if (blob->has_content()) continue;
+    THAW_RETURN_IF_ERROR(change_.store.Size({header_.owner(), blob->sha256()}).status());
+  }
+  database_.Run("REPLACE INTO memory VALUES (?, ?, ?)", key, id_, outcome);
+  Apply(task, outcome, took);
+  Settle();
+  return absl::OkStatus();
 }
 
-void JobRecord::Apply(int64_t task, const api::TaskSpec& spec, const std::string& key,
-                      const api::Outcome& outcome, std::optional<absl::Duration> took) {
-  auto row = database_.Row("SELECT position, waiter FROM tasks WHERE id = ?", task);
-  const std::string position = row.getColumn(0).getString();
-  const int64_t waiter = row.getColumn(1).getInt64();
-  row.reset();
-  database_.Run("UPDATE tasks SET state = 'done', key = ?, waiter = ?, spec = x'' WHERE id = ?",
-                key, outcome.has_continuation() ? 0 : waiter, task);
+void JobRecord::Apply(int64_t task, const api::Outcome& outcome,
+                      std::optional<absl::Duration> took) {
+  const auto [position, waiter, spec] = [&] {
+    const Rows row =
+        database_.Row("SELECT position, waiter, content FROM tasks WHERE id = ?", task);
+    return std::tuple(row.Text(0), row.Int(1), row.Parse<api::TaskSpec>(2));
+  }();
+  for (const api::Blob* blob : BlobsOf(outcome)) {
+    if (!blob->has_content()) Hold(blob->sha256(), "work");
+  }
   database_.Run(
       "UPDATE stages SET tasks_left = tasks_left - 1, total = total + ?1 - ?2, done = done + ?1, "
       "reused = reused + ?3, seconds = seconds + ?4 WHERE job = ?5 AND name = ?6",
@@ -241,6 +245,11 @@ void JobRecord::Apply(int64_t task, const api::TaskSpec& spec, const std::string
       absl::ToDoubleSeconds(took.value_or(absl::ZeroDuration())), id_, spec.stage());
 
   if (outcome.has_continuation()) {
+    api::Outcome own = outcome;
+    own.clear_children();
+    own.clear_continuation();
+    database_.Run("UPDATE tasks SET state = 'done', waiter = 0, content = ? WHERE id = ?", own,
+                  task);
     // '~' sorts after the children's digits.
     const int64_t continuation =
         AddTask(outcome.continuation(), position + "~", waiter, outcome.children_size());
@@ -250,58 +259,65 @@ void JobRecord::Apply(int64_t task, const api::TaskSpec& spec, const std::string
     }
     return;
   }
+  database_.Run("UPDATE tasks SET state = 'done', content = ? WHERE id = ?", outcome, task);
   if (waiter == 0) return Succeed();
-  database_.Run(
-      "UPDATE tasks SET children_left = children_left - 1, "
-      "state = iif(children_left = 1, 'ready', state) WHERE id = ?",
-      waiter);
-  if (database_.Exists("SELECT 1 FROM tasks WHERE id = ? AND state = 'ready'", waiter)) {
-    newly_ready_.push_back(waiter);
-  }
-}
-
-void JobRecord::AwaitFiles(int64_t task, const api::MissingFiles& missing) {
-  database_.Run("UPDATE tasks SET state = 'needs files', missing = ? WHERE id = ?", missing, task);
+  database_.Run("UPDATE tasks SET children_left = children_left - 1 WHERE id = ?", waiter);
+  if (database_.Row("SELECT children_left FROM tasks WHERE id = ?", waiter).Int(0) > 0) return;
+  database_.Run("UPDATE tasks SET state = 'ready' WHERE id = ?", waiter);
+  newly_ready_.push_back(waiter);
 }
 
 int JobRecord::CountLoss(int64_t task) {
   database_.Run("UPDATE tasks SET losses = losses + 1 WHERE id = ?", task);
-  return database_.Row("SELECT losses FROM tasks WHERE id = ?", task).getColumn(0).getInt();
+  return database_.Row("SELECT losses FROM tasks WHERE id = ?", task).Int(0);
 }
 
 void JobRecord::Succeed() {
   api::JobStatus ending = Status();
-  auto job = database_.Row("SELECT start, submitted_us FROM jobs WHERE id = ?", id_);
-  JobResultBuilder result(Parse<api::TaskSpec>(job.getColumn(0)).kind(), fingerprint_);
-  const absl::Duration took = now_ - absl::FromUnixMicros(job.getColumn(1).getInt64());
-  job.reset();
-  auto outcomes = database_.Query(
-      "SELECT outcome FROM tasks JOIN memory USING (key) WHERE job = ? AND state = 'done' "
-      "ORDER BY position",
-      id_);
-  while (outcomes.executeStep()) result.Add(Parse<api::Outcome>(outcomes.getColumn(0)));
-
-  *ending.mutable_result() = result.Build(Inputs(), ending, took);
-  ending.set_state(api::JobStatus::SUCCEEDED);
-  for (const api::Blob& file : ending.result().files()) {
-    database_.Run("INSERT OR IGNORE INTO job_blobs VALUES (?, ?)", id_, file.sha256());
+  JobResultBuilder builder(header_.command(), fingerprint_);
+  for (Rows rows =
+           database_.Query("SELECT content FROM tasks WHERE job = ? ORDER BY position", id_);
+       rows.Next();) {
+    builder.Add(rows.Parse<api::Outcome>(0));
   }
-  End(ending);
+  const api::JobResult result =
+      builder.Build(Inputs(), ending, absl::Seconds(DateOf(change_.now) - header_.submitted()));
+  database_.Run("REPLACE INTO results VALUES (?, ?)", id_, result);
+  for (const api::Blob& file : result.files()) {
+    if (!file.has_content()) Hold(file.sha256(), "result");
+  }
+  for (const std::string& warning : result.warnings()) Log("warning: " + warning);
+  Log("succeeded");
+  ending.set_state(api::JobStatus::SUCCEEDED);
+  End(std::move(ending));
 }
 
 void JobRecord::Fail(const absl::Status& error) {
+  if (header_.has_ended()) return;
+  const bool cancelled = absl::IsCancelled(error);
   api::JobStatus ending = Status();
-  ending.set_state(absl::IsCancelled(error) ? api::JobStatus::CANCELLED : api::JobStatus::FAILED);
-  ending.clear_missing();
+  ending.set_state(cancelled ? api::JobStatus::CANCELLED : api::JobStatus::FAILED);
   *ending.mutable_error() = ToError(error);
-  End(ending);
+  Log(absl::StrCat(cancelled ? "" : "failed: ", error.message()));
+  End(std::move(ending));
 }
 
-void JobRecord::End(const api::JobStatus& ending) {
-  database_.Run("UPDATE jobs SET ending = ? WHERE id = ? AND ending IS NULL", ending, id_);
-  for (const char* table : {"inputs", "input_digests", "tasks", "stages"}) {
-    database_.Run(absl::StrCat("DELETE FROM ", table, " WHERE job = ?").c_str(), id_);
-  }
+void JobRecord::End(api::JobStatus ending) {
+  header_ = std::move(ending);
+  header_.clear_missing();
+  header_.clear_awaited();
+  header_.clear_reading_inputs();
+  header_.set_ended(DateOf(change_.now));
+  SaveHeader();
+  ClearTasks();
+  change_.ended.push_back(header_);
+}
+
+void JobRecord::ClearTasks() {
+  database_.Run("DELETE FROM input_digests WHERE job = ?", id_);
+  database_.Run("DELETE FROM sources WHERE job = ?", id_);
+  database_.Run("DELETE FROM stages WHERE job = ?", id_);
+  database_.Run("DELETE FROM tasks WHERE job = ?", id_);
 }
 
 }  // namespace thaw::server

@@ -15,74 +15,104 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "proto/service.pb.h"
-#include "server/queue/database.h"
+#include "server/access/granted_files.h"
+#include "server/queue/scheduler.h"
 #include "server/store/blob_store.h"
+#include "server/store/database.h"
 
 namespace thaw::server {
-
-using InputFiles = google::protobuf::RepeatedPtrField<api::InputFile>;
 
 // The blobs that a message holds, small ones included.
 std::vector<const api::Blob*> BlobsOf(const api::Outcome& outcome);
 std::vector<const api::Blob*> BlobsOf(const api::Lease& lease);
 
+// A transaction, and what the queue must learn of it once it is committed.
+struct Change {
+  Database& database;
+  const BlobStore& store;
+  const std::string& source_hash;
+  absl::Time now;
+
+  std::vector<api::JobStatus> opened;
+  std::vector<ReadyTask> ready;
+  std::vector<api::JobStatus> ended;
+  std::vector<int64_t> noteworthy;  // Jobs whose watchers should hear of it at once.
+  std::vector<std::string> log;
+};
+
 // A short-lived view, for use within one transaction. It throws what the database throws.
 class JobRecord {
  public:
-  struct Storage {
-    Database& database;
-    const BlobStore& store;
-    absl::Time now;
-  };
+  JobRecord(Change& change, int64_t id);
 
-  JobRecord(const Storage& storage, int64_t id);
+  // A job that has yet to Start.
+  static JobRecord Create(Change& change, const std::string& owner, const api::JobRequest& request);
 
-  // Returns the id.
-  static int64_t Create(const Storage& storage, const std::string& owner,
-                        const std::string& source_hash, const api::JobRequest& request);
-
+  // Without stages, until it has ended.
+  const api::JobStatus& header() const { return header_; }
   const std::string& fingerprint() const { return fingerprint_; }
+  api::JobRequest Request();
   api::InputList Inputs();
-  // Knows nothing of the tasks that are running.
+  // Empty if the options name no such file.
+  api::InputFile InputNamed(const std::string& name);
+  // Empty if there are none, or they have expired.
+  std::optional<api::JobResult> Result();
+  // Without the result. It knows nothing of the tasks that are running.
   api::JobStatus Status();
 
+  // From the beginning, whatever has gone before. Files that are other jobs' results are waited
+  // for.
+  absl::Status Start(const InputFiles& files);
+  // Goes on, or fails, if the jobs that it waits for have ended.
+  void CheckSources();
   // Adds the files that are new, and readies the tasks that needed some.
-  void Supply(const InputFiles& files);
+  absl::Status Supply(const InputFiles& files);
+  void SetPriority(int priority);
 
   // What a worker needs to run a ready task, less the lease's id.
   api::Lease Describe(int64_t task);
+  std::string KeyOf(const api::Lease& work);
 
   // Ends a ready task from memory, if it is there.
-  bool Recall(int64_t task);
-  void Complete(int64_t task, const api::Outcome& outcome, absl::Duration took);
-  void AwaitFiles(int64_t task, const api::MissingFiles& missing);
+  bool Recall(const api::Lease& work, const std::string& key);
+  absl::Status Complete(int64_t task, const std::string& key, const api::Outcome& outcome,
+                        absl::Duration took);
+  // `found` are those that the server has found, and `missing` the rest.
+  absl::Status AwaitFiles(int64_t task, const InputFiles& found, api::MissingFiles missing);
   // Returns how many workers have now been lost with this task.
   int CountLoss(int64_t task);
 
   // kCancelled counts as cancelled. Does nothing if the job has ended.
   void Fail(const absl::Status& error);
 
+  void Log(const std::string& text, bool notable = false);
+
  private:
-  void AddInputs(const InputFiles& files);
-  std::string KeyOf(const api::Lease& work);
+  // In job_inputs.cc.
+  absl::Status AddInputs(const InputFiles& files);
+  absl::StatusOr<api::InputList> TakeResults();
+  absl::StatusOr<api::InputList> FindAmongResults(api::MissingFiles& missing);
+  api::Lease FirstTask();
+
   int64_t AddTask(const api::TaskSpec& spec, const std::string& position, int64_t waiter,
                   int children);
-  bool RecallOne(int64_t task);
+  bool RecallOne(const api::Lease& work, const std::string& key);
   // `took` is absent for a remembered outcome.
-  void Apply(int64_t task, const api::TaskSpec& spec, const std::string& key,
-             const api::Outcome& outcome, std::optional<absl::Duration> took);
-  void RecallNewlyReady();
+  void Apply(int64_t task, const api::Outcome& outcome, std::optional<absl::Duration> took);
+  // Recalls the tasks that have become ready, and announces the rest.
+  void Settle();
+  void Hold(const std::string& sha256, const char* role);
   void Succeed();
-  void End(const api::JobStatus& ending);
+  void End(api::JobStatus ending);
+  void ClearTasks();
+  void SaveHeader();
 
+  Change& change_;
   Database& database_;
-  const BlobStore& store_;
-  absl::Time now_;
   int64_t id_;
-  std::string owner_;
-  std::string source_hash_;
+  api::JobStatus header_;
   std::string fingerprint_;
-  std::map<std::string, std::string> input_digests_;  // Read on first use.
+  std::map<std::string, std::string> input_digests_;  // Those used so far.
   std::vector<int64_t> newly_ready_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/str_join.h"
 #include "nlohmann/json.hpp"
 #include "proto/digest.h"
 #include "proto/version.h"
@@ -54,6 +55,7 @@ Json Timings(const api::JobStatus& status, absl::Duration took) {
 void JobResultBuilder::Add(const api::Outcome& outcome) {
   for (const api::Blob& file : outcome.results()) files_[file.name()] = file;
   for (const auto& [section, json] : outcome.summary()) sections_[section] = json;
+  if (outcome.has_device()) devices_.insert(outcome.device());
   AddNew(outcome.warnings(), *result_.mutable_warnings());
   AddNew(outcome.findings(), *result_.mutable_findings());
 }
@@ -64,12 +66,15 @@ api::JobResult JobResultBuilder::Build(const api::InputList& inputs, const api::
                   {"command", command_},
                   {"version", Version()},
                   {"source_hash", SourceHash()},
+                  {"device", devices_.empty() ? "CPU" : absl::StrJoin(devices_, ", ")},
                   {"options", Json::object()}};
   for (const auto& [section, json] : sections_) summary[section] = Json::parse(json);
   summary["warnings"] = result_.warnings();
   summary["timings"] = Timings(status, took);
   summary["inputs"] = Json::array();
-  for (const api::InputFile& file : inputs.files()) summary["inputs"].push_back(Describe(file));
+  for (const api::InputFile& file : inputs.files()) {
+    if (!file.absent()) summary["inputs"].push_back(Describe(file));
+  }
 
   api::JobResult result = result_;
   for (const auto& [name, file] : files_) {

@@ -3,6 +3,7 @@
 // Gathers what a job's tasks wrote, and adds summary.json.
 
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -29,6 +30,7 @@ class JobResultBuilder {
   api::JobResult result_;
   std::map<std::string, api::Blob> files_;
   std::map<std::string, std::string> sections_;
+  std::set<std::string> devices_;
 };
 
 }  // namespace thaw::server

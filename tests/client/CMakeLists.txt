@@ -4,7 +4,7 @@ thaw_test(client_test SOURCES command_line_test.cc files_test.cc progress_test.c
 add_executable(print_option_reference option_reference.cc)
 set_target_properties(print_option_reference PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-target_link_libraries(print_option_reference PRIVATE thaw_flags thaw_program_options)
+target_link_libraries(print_option_reference PRIVATE thaw_control_options thaw_flags thaw_program_options)
 
 set(page ${PROJECT_SOURCE_DIR}/docs/options.md)
 add_custom_target(option_reference COMMAND print_option_reference > ${page})

@@ -5,6 +5,7 @@
 #include "absl/strings/str_split.h"
 #include "gmock/gmock.h"
 #include "proto/commands.pb.h"
+#include "proto/control.pb.h"
 #include "proto/flags.h"
 #include "proto/profile.h"
 #include "proto/programs.pb.h"
@@ -72,7 +73,8 @@ TEST_F(CommandLine, NamesTheFlagAndTheCause) {
   EXPECT_THAT(Refusal("thaw tely"), HasSubstr("unknown command 'tely'"));
   EXPECT_THAT(Refusal("thaw"), HasSubstr("Add up the bytes"));
   EXPECT_EQ(Refusal("thaw tally --out o"), "--table is required");
-  EXPECT_EQ(Refusal("thaw tally --table t"), "--out is required");
+  EXPECT_THAT(Refusal("thaw size f --out o"), HasSubstr("unknown option '--out'"));
+  EXPECT_THAT(Refusal("thaw --out o size f"), HasSubstr("unknown option '--out'"));
   EXPECT_THAT(Refusal("thaw tally --table t --out --no-greet"), HasSubstr("--out needs a value"));
 }
 
@@ -86,25 +88,26 @@ TEST_F(CommandLine, HelpHasUnitsRangesAndDefaults) {
 }
 
 TEST_F(CommandLine, EveryRealCommandHasHelpAndAWorkingExample) {
-  Commands real;
-  for (google::protobuf::Message* command : CommandsIn(real)) {
-    for (const Flag& option : FlagsOf(*command))
-      EXPECT_NE(option.info().help(), "") << option.name();
-    Commands parsed;
-    EXPECT_EQ(Parse(CommandOf(*command).example(), parsed), absl::OkStatus());
+  Commands jobs;
+  ControlCommands controls;
+  for (auto* list : std::vector<google::protobuf::Message*>{&jobs, &controls}) {
+    for (google::protobuf::Message* command : CommandsIn(*list)) {
+      for (const Flag& option : FlagsOf(*command))
+        EXPECT_NE(option.info().help(), "") << option.name();
+      EXPECT_EQ(Parse(CommandOf(*command).example(), *CopyOf(*list)), absl::OkStatus());
+    }
   }
 }
 
-TEST(Address, OnlyThisMachineIsAllowed) {
-  EXPECT_EQ(LocalAddress("localhost:1").value(), "127.0.0.1:1");
-  EXPECT_EQ(LocalAddress("[::1]:0").value(), "[::1]:0");
-  EXPECT_EQ(LocalAddress("unix:///a/b").value(), "unix:/a/b");
-  for (const std::string address :
-       {"0.0.0.0:1", "[::]:1", ":1", "192.0.2.1:1", "127.0.0.1.example:1", "dns:127.0.0.1:1",
-        "127.0.0.1", "127.0.0.1:65536", "unix:", "unix-abstract:a", ""}) {
-    EXPECT_TRUE(absl::IsInvalidArgument(LocalAddress(address).status())) << address;
+TEST(Address, IsAHostAndAPortOrASocket) {
+  EXPECT_EQ(Address::Parse("gpu-7.example:01")->ToString(), "gpu-7.example:1");
+  EXPECT_EQ(Address::Parse("[::1]:0")->host, "[::1]");
+  EXPECT_EQ(Address::Parse("unix:///a/b")->socket, "/a/b");
+  for (const std::string address : {":1", "dns:127.0.0.1:1", "https://a:1", "127.0.0.1", "::1:1",
+                                    "127.0.0.1:65536", "unix:", "unix-abstract:a", ""}) {
+    EXPECT_TRUE(absl::IsInvalidArgument(Address::Parse(address).status())) << address;
   }
-  EXPECT_FALSE(LocalAddress("unix:/" + std::string(200, 'a')).ok());
+  EXPECT_FALSE(Address::Parse("unix:/" + std::string(200, 'a')).ok());
 }
 
 TEST(Profile, IsReadAsEditorsSaveIt) {
@@ -112,11 +115,16 @@ TEST(Profile, IsReadAsEditorsSaveIt) {
   const auto read = [&](const std::string& text) { return ReadProfile(dir.Write("p.toml", text)); };
   const auto profile = read("\xef\xbb\xbf# Lab\r\ntoken = \"a1\"\r\n\r\naddress='localhost:9'");
   ASSERT_TRUE(profile.ok()) << profile.status();
-  EXPECT_EQ(profile->address, "127.0.0.1:9");
+  EXPECT_EQ(profile->address, "localhost:9");
   EXPECT_EQ(profile->token, "a1");
   EXPECT_THAT(read("token = 'a'\naddress").status().ToString(), HasSubstr("p.toml: line 2"));
   EXPECT_THAT(read("token = 'a'").status().ToString(), HasSubstr("needs an 'address'"));
-  EXPECT_THAT(read("token='a'\naddress='192.0.2.1:1'").status().ToString(), HasSubstr("loopback"));
+  const std::string head = "token='a'\naddress='b:1'\n";
+  EXPECT_THAT(read(head + "certficate=''").status().ToString(),
+              HasSubstr("no setting 'certficate'"));
+  EXPECT_THAT(read(head + "[mounts]\n'/a'='b'").status().ToString(), HasSubstr("full paths"));
+  EXPECT_EQ(read(ProfileText(read(head + "[mounts]\n'/a b'='/c'").value()))->mounts.at("/a b"),
+            "/c");
 }
 
 }  // namespace

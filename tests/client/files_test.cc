@@ -18,6 +18,7 @@ class Files : public testing::Test {
   std::string Find(const std::string& table, const std::string& name) const {
     api::MissingFiles missing;
     missing.set_table(dir / table);
+    missing.mutable_origin()->set_working_folder(fs::current_path());
     missing.add_references()->set_name(name);
     const auto found = FindReferencedFiles(missing, /*images_only=*/true);
     return found.ok() ? found->files(0).in_place().path() : found.status().ToString();
@@ -63,6 +64,16 @@ TEST_F(Files, LinksAreFollowed) {
   EXPECT_THAT(Find("link", "b.mrcs"), HasSubstr("a link to a file that does not exist"));
 }
 
+TEST_F(Files, OnlyImagesAreFoundForAServer) {
+  for (const char* name : {"a.mrc.gz", "a.TIFF", "a.tif.GZ"}) {
+    const fs::path image = dir.Write(name, "");
+    EXPECT_EQ(Find("table", image), image);
+  }
+  for (const char* name : {"id_rsa", "a.tar.gz", "a.mrc.txt", ".mrc"}) {
+    EXPECT_THAT(Find("table", dir.Write(name, "")), HasSubstr("is not uploaded"));
+  }
+}
+
 TEST_F(Files, AnotherJobsResultsMoveAsideTogether) {
   dir.Write("notes", "mine");
   EXPECT_EQ(Publish("first", {"a", "sub/b"}).value(), "");
@@ -99,6 +110,10 @@ TEST_F(Files, ResultsStayInsideTheFolder) {
            "", "a/../../b", "a/", ".thaw/queue.sqlite", "previous/1/a", dir / "absolute"}) {
     EXPECT_FALSE(Publish("job", {"fine", name}).ok()) << name;
   }
+  const Scratch outside;
+  fs::create_directory_symlink(outside.path(), dir / "linked");
+  EXPECT_FALSE(Publish("job", {"fine", "linked/a"}).ok());
+  EXPECT_TRUE(fs::is_empty(outside.path()));
   EXPECT_FALSE(dir.Has("fine"));
 }
 

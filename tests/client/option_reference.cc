@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "proto/commands.pb.h"
+#include "proto/control.pb.h"
 #include "proto/flags.h"
 #include "proto/programs.pb.h"
 
@@ -29,7 +30,11 @@ void PrintSection(const std::string& title, google::protobuf::Message& options) 
   const CommandInfo& info = CommandOf(options);
   std::cout << "\n## " << title << "\n\n";
   if (info.has_example()) std::cout << info.help() << ".\n\n    " << info.example() << "\n\n";
-  std::cout << "| Option | Meaning | Unit | Values | Default |\n|---|---|---|---|---|\n";
+  if (info.has_group())
+    std::cout << "It takes `--" << absl::StrJoin(info.takes(), "`, `--") << "`.\n";
+  if (FlagsOf(options).empty()) return;
+  std::cout << (info.has_group() ? "\n" : "")
+            << "| Option | Meaning | Unit | Values | Default |\n|---|---|---|---|---|\n";
   std::set<std::string> printed;
   for (const Flag& flag : FlagsOf(options)) {
     if (printed.insert(flag.name()).second) std::cout << Row(flag);
@@ -45,9 +50,13 @@ int main() {
                "option_reference`.\n"
                "The exit status is 0 on success, 2 for bad input and 1 for any other failure.\n";
   thaw::ClientOptions client;
-  thaw::PrintSection("Every command", client);
+  thaw::PrintSection("Every job", client);
   thaw::Commands commands;
   for (google::protobuf::Message* command : thaw::CommandsIn(commands)) {
+    thaw::PrintSection("thaw " + thaw::CommandOf(*command).name(), *command);
+  }
+  thaw::ControlCommands controls;
+  for (google::protobuf::Message* command : thaw::CommandsIn(controls)) {
     thaw::PrintSection("thaw " + thaw::CommandOf(*command).name(), *command);
   }
   thaw::ServerOptions server;

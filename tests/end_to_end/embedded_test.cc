@@ -19,8 +19,9 @@ using Embedded = TallyFixture;
 
 TEST_F(Embedded, RunsAChainOfShardedStages) {
   dir.Write("data/note.txt", "");
-  ASSERT_EQ(Tally({"--offset", "-3", "--threads", "3"}), 0) << err;
-  EXPECT_THAT(Listing("out"), ElementsAre("parts", "summary.json", "sums.txt", "total.txt"));
+  ASSERT_EQ(Tally({"--device", "cpu", "--offset", "-3", "--threads", "3"}), 0) << err;
+  EXPECT_THAT(Listing("out"),
+              ElementsAre("parts", "report.html", "summary.json", "sums.txt", "total.txt"));
   EXPECT_EQ(dir.Read("out/sums.txt"), "10\n20\n30\n40\n");
   EXPECT_EQ(dir.Read("out/total.txt"), "97");
   EXPECT_EQ(dir.Read("out/parts/padding"), std::string(100'000, 'r'));
@@ -34,9 +35,10 @@ TEST_F(Embedded, RunsAChainOfShardedStages) {
 
 TEST_F(Embedded, SummaryRecordsTheJob) {
   dir.Write("abc", "abc");
-  ASSERT_EQ(Tally({"--scale", "0.5", "--extras", "abc"}), 0) << err;
+  ASSERT_EQ(Tally({"--device", "cpu", "--scale", "0.5", "--extras", "abc"}), 0) << err;
   const auto summary = nlohmann::json::parse(dir.Read("out/summary.json"));
   EXPECT_EQ(summary["command"], "tally");
+  EXPECT_EQ(summary["device"], "CPU");
   EXPECT_EQ(summary["options"]["scale"], 0.5);
   EXPECT_EQ(summary["options"]["as"], "total.txt");
   EXPECT_EQ(summary["options"]["greet"], true);
@@ -98,7 +100,9 @@ TEST_P(Interrupted, LeavesNothingBehindAndResumes) {
   const Gated gated = AwaitGate();
   thaw->Signal(GetParam());
   EXPECT_EQ(Finish(thaw), -GetParam());
-  const auto gone = [&] { return !IsRunning(gated.worker) && !IsRunning(gated.parent); };
+  const auto gone = [&] {
+    return !IsRunning(gated.worker) && !IsRunning(gated.supervisor) && !IsRunning(gated.server);
+  };
   EXPECT_TRUE(GetParam() == SIGKILL ? Eventually(gone) : gone());
   EXPECT_THAT(Listing("out"), IsEmpty());
   EXPECT_THAT(Listing("", "thaw-"), IsEmpty());
@@ -128,7 +132,7 @@ TEST_F(Embedded, ReportsATaskThatKeepsKillingItsWorker) {
 TEST_F(Embedded, ReportsTheDeathOfItsServer) {
   const auto thaw = StartTally({"--gate", "gate"});
   const Gated gated = AwaitGate();
-  kill(gated.parent, SIGKILL);
+  kill(gated.server, SIGKILL);
   EXPECT_EQ(Finish(thaw), 1);
   EXPECT_THAT(err, HasSubstr("the private server was killed"));
   EXPECT_TRUE(Eventually([&] { return !IsRunning(gated.worker); }));
@@ -174,6 +178,56 @@ TEST_F(Embedded, OneFolderTakesOneJobAtATime) {
   EXPECT_THAT(err, HasSubstr("another thaw is using out"));
   dir.Write("gate", "");
   EXPECT_EQ(Finish(first), 0) << err;
+}
+
+TEST_F(Embedded, SurvivesTheLossOfItsWholeWorker) {
+  const auto thaw = StartTally({"--gate", "gate"});
+  const Gated gated = AwaitGate();
+  kill(gated.supervisor, SIGKILL);
+  EXPECT_TRUE(Eventually([&] { return Traced("at the gate").size() == 2; }));
+  dir.Write("gate", "");
+  ASSERT_EQ(Finish(thaw), 0) << err;
+  EXPECT_EQ(dir.Read("out/total.txt"), "100");
+}
+
+TEST_F(Embedded, PrintsWithoutLeavingAFile) {
+  ASSERT_EQ(Finish(Start("thaw", {"size", "data/3.mrc"})), 0) << err;
+  EXPECT_EQ(out + err, "3\n");
+  EXPECT_THAT(Listing(""), ElementsAre("data"));
+  EXPECT_EQ(Finish(Start("thaw", {"size"})), 2);
+  EXPECT_EQ(err, "thaw: FILE is required\n");
+}
+
+TEST_F(Embedded, TakesAFolderARootAndOptionalFiles) {
+  dir.Write("job/table.txt", "/gone/project/2.mrc\n?lost.mrc\n?Extract/4.mrc\n");
+  ASSERT_EQ(Finish(Start("thaw", {"tally", "--table", "job", "--root", "data", "--out", "out"})), 0)
+      << err;
+  EXPECT_EQ(dir.Read("out/sums.txt"), "20\n40\n");
+  dir.Write("data/table.txt", "a/1.mrc\nb/1.mrc\n");
+  EXPECT_EQ(Tally({"--root", "data"}), 2);
+  EXPECT_THAT(err, HasSubstr("both a/1.mrc and b/1.mrc would be read from"));
+}
+
+TEST_F(Embedded, KeepsNoSecondCopyOfALargeResult) {
+  ASSERT_EQ(Tally({"--fault", "bulk"}), 0) << err;
+  EXPECT_TRUE(dir.Read("out/bulk") == std::string(17 << 20, 'b'));
+  EXPECT_TRUE(dir.Read("out/bulk") == dir.Read("out/parts/bulk"));
+  for (const auto& blob : fs::directory_iterator(dir / "out/.thaw/blobs/admin")) {
+    EXPECT_NE(blob.file_size(), 17 << 20);
+  }
+}
+
+TEST_F(Embedded, RefusesFlagsThatCannotWork) {
+  for (const auto& [flag, cause] :
+       std::map<std::string, std::string>{{"--device=fast", "--device must be cpu, gpu, or"},
+                                          {"--device=99", "--device 99: "},
+                                          {"--detach", "need a server"},
+                                          {"--extras=job:1/a", "needs --profile"}}) {
+    EXPECT_EQ(Tally({flag}), 2) << flag;
+    EXPECT_THAT(err, HasSubstr(cause));
+  }
+  EXPECT_EQ(Finish(Start("thaw", {"tally", "--table", "data/table.txt"})), 2);
+  EXPECT_EQ(err, "thaw: --out is required\n");
 }
 
 TEST_F(Embedded, TakesNamesInAnyEncoding) {

@@ -20,7 +20,8 @@ class TallyFixture : public testing::Test {
 
   struct Gated {
     pid_t worker = 0;
-    pid_t parent = 0;
+    pid_t supervisor = 0;
+    pid_t server = 0;  // If the worker is the server's own.
   };
 
   // The four files hold 1, 2, 3 and 4 bytes of value 10.
@@ -68,7 +69,11 @@ class TallyFixture : public testing::Test {
     const std::string start = "at the gate";
     Gated gated;
     if (!Eventually([&] { return !Traced(start).empty(); })) std::abort();
-    std::istringstream(Traced(start).front().substr(start.size())) >> gated.worker >> gated.parent;
+    std::istringstream(Traced(start).front().substr(start.size())) >> gated.worker >>
+        gated.supervisor;
+    std::string skipped;
+    std::ifstream("/proc/" + std::to_string(gated.supervisor) + "/stat") >> skipped >> skipped >>
+        skipped >> gated.server;
     return gated;
   }
 

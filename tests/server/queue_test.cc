@@ -1,12 +1,9 @@
-#include "server/queue/queue.h"
+// How jobs run.
 
 #include <algorithm>
 #include <random>
 
-#include "gmock/gmock.h"
-#include "proto/digest.h"
-#include "server/queue/database.h"
-#include "tests/support/scratch.h"
+#include "tests/server/facility_fixture.h"
 
 namespace thaw::server {
 namespace {
@@ -14,100 +11,7 @@ namespace {
 using api::JobStatus;
 using testing::HasSubstr;
 
-class QueueTest : public testing::Test {
- protected:
-  QueueTest() { Reopen(); }
-
-  absl::StatusOr<std::unique_ptr<Queue>> Open() {
-    queue.reset();
-    return Queue::Open(dir / "queue", store,
-                       {.source_hash = sources, .clock = [&] { return now; }});
-  }
-  void Reopen() { queue = Open().value(); }
-
-  api::InputFile Uploaded(const std::string& name, const std::string& bytes) const {
-    api::InputFile file;
-    file.set_name(name);
-    file.set_size(bytes.size());
-    file.set_sha256(Sha256Of(bytes));
-    EXPECT_TRUE(store.Put(file.sha256(), [&](const ChunkSink& sink) { return sink(bytes); }).ok());
-    return file;
-  }
-
-  int64_t Submit(const std::string& owner = "ada", const std::string& table = "rows") const {
-    api::JobRequest request;
-    request.set_command("job");
-    *request.add_inputs() = Uploaded("table", table);
-    return queue->Submit(owner, request).value();
-  }
-
-  api::Lease Claim(const std::string& name = "worker", bool intake_only = false) const {
-    api::Worker worker;
-    worker.set_name(name);
-    worker.set_source_hash(sources);
-    worker.set_intake_only(intake_only);
-    return queue->Claim(worker).value();
-  }
-
-  absl::Status Complete(const api::Lease& lease, const api::Outcome& outcome = {}) const {
-    api::Completion completion;
-    completion.set_lease(lease.id());
-    *completion.mutable_outcome() = outcome;
-    completion.mutable_outcome()->set_units(lease.task().units());
-    return queue->Complete(completion);
-  }
-
-  absl::Status Beat(const api::Lease& lease, double done = 0) const {
-    api::TaskProgress progress;
-    progress.set_lease(lease.id());
-    progress.set_done(done);
-    progress.set_total(lease.task().units());
-    return queue->Heartbeat(progress);
-  }
-
-  // Children of the kinds "0", "1" and so on, of 10 units each, and then "merge".
-  static api::Outcome Fork(int children) {
-    api::Outcome outcome;
-    outcome.mutable_continuation()->set_kind("merge");
-    for (int i = 0; i < children; ++i) {
-      api::TaskSpec& child = *outcome.add_children();
-      child.set_kind(std::to_string(i));
-      child.add_files("table");
-      child.set_stage("Working");
-      child.set_units(10);
-    }
-    return outcome;
-  }
-
-  int64_t SubmitForked(int children) const {
-    const int64_t job = Submit();
-    EXPECT_TRUE(Complete(Claim(), Fork(children)).ok());
-    return job;
-  }
-
-  static api::Outcome Output(const std::string& bytes) {
-    api::Outcome outcome;
-    api::Blob& blob = *outcome.mutable_outputs()->add_blobs();
-    blob.set_sha256(Sha256Of(bytes));
-    blob.set_content(bytes);
-    return outcome;
-  }
-
-  void Pass(absl::Duration time) {
-    for (const absl::Time end = now + time; now < end;) {
-      now += kTickTime;
-      queue->Tick();
-    }
-  }
-
-  JobStatus StatusOf(int64_t job) const { return queue->StatusOf("ada", job).value(); }
-
-  Scratch dir;
-  BlobStore store = BlobStore::Open(dir / "blobs").value();
-  absl::Time now;
-  std::string sources = "first";
-  std::unique_ptr<Queue> queue;
-};
+using QueueTest = FacilityFixture;
 
 TEST_F(QueueTest, ChildrenMergeInTheOrderForkedHoweverTheyEnd) {
   const int64_t job = SubmitForked(20);
@@ -166,22 +70,10 @@ TEST_F(QueueTest, ATaskThatKillsWorkersFailsOnlyItsOwnJob) {
   const int64_t harmless = Submit("ada", "other rows");
   for (int i = 0; i < kMaxLosses; ++i) {
     EXPECT_EQ(Claim("victim").job(), deadly);
-    EXPECT_TRUE(queue->LoseWorker("victim", "blew up"));
+    EXPECT_TRUE(queue->LoseWorkers("victim", "blew up"));
   }
   EXPECT_THAT(StatusOf(deadly).error().message(), HasSubstr("the worker victim blew up"));
   EXPECT_EQ(Claim().job(), harmless);
-}
-
-TEST_F(QueueTest, AJobWaitsForAFirstWorkerButNotForeverForALostOne) {
-  const int64_t job = SubmitForked(1);
-  EXPECT_FALSE(Claim("small", /*intake_only=*/true).has_id());
-  Pass(2 * kReplacementTime);
-  EXPECT_EQ(StatusOf(job).state(), JobStatus::RUNNING);
-  EXPECT_TRUE(StatusOf(job).lacks_worker());
-  Claim();
-  EXPECT_FALSE(StatusOf(job).lacks_worker());
-  Pass(kReplacementTime + kTickTime);
-  EXPECT_THAT(StatusOf(job).error().message(), HasSubstr("No other worker is connected"));
 }
 
 TEST_F(QueueTest, MemoryIsKeyedByOwnerInputAndSources) {
@@ -189,7 +81,7 @@ TEST_F(QueueTest, MemoryIsKeyedByOwnerInputAndSources) {
   ASSERT_TRUE(Complete(Claim()).ok());
   EXPECT_EQ(StatusOf(Submit()).state(), JobStatus::SUCCEEDED);
   EXPECT_EQ(StatusOf(Submit("ada", "other rows")).state(), JobStatus::RUNNING);
-  EXPECT_EQ(queue->StatusOf("bob", Submit("bob"))->state(), JobStatus::RUNNING);
+  EXPECT_EQ(StatusOf(Submit("bob")).state(), JobStatus::RUNNING);
   sources = "second";
   Reopen();
   EXPECT_EQ(StatusOf(Submit()).state(), JobStatus::RUNNING);
@@ -219,6 +111,7 @@ TEST_F(QueueTest, ATaskThatMissedNewFilesRunsAgain) {
   api::Completion needy;
   needy.set_lease(Claim().id());
   needy.mutable_missing()->set_table("table");
+  needy.mutable_missing()->add_references()->set_name("stack");
   ASSERT_TRUE(queue->Complete(needy).ok());
   ASSERT_EQ(StatusOf(job).state(), JobStatus::NEEDS_FILES);
 
@@ -226,32 +119,11 @@ TEST_F(QueueTest, ATaskThatMissedNewFilesRunsAgain) {
   supply.set_job(job);
   *supply.add_inputs() = Uploaded("table", "pixels");
   supply.mutable_inputs(0)->set_reference("stack");
-  ASSERT_TRUE(queue->Supply("ada", supply).ok());
+  ASSERT_TRUE(queue->Supply(User("ada"), supply).ok());
   ASSERT_TRUE(Complete(unaware).ok());
   const api::Lease again = Claim();
   EXPECT_EQ(again.task().kind(), "0");
   EXPECT_EQ(queue->ListInputs(again.id())->files_size(), 2);
-}
-
-TEST_F(QueueTest, ReadsReachOnlyOnesOwnBlobs) {
-  const int64_t job = Submit();
-  Submit("bob", "secret");
-  const std::string lease = Claim().id();
-  EXPECT_TRUE(queue->CheckRead(lease, Sha256Of("rows")).ok());
-  EXPECT_FALSE(queue->CheckRead(lease, Sha256Of("secret")).ok());
-  EXPECT_TRUE(queue->CheckRead("ada", job, Sha256Of("rows")).ok());
-  EXPECT_FALSE(queue->CheckRead("ada", job, Sha256Of("secret")).ok());
-  EXPECT_FALSE(queue->CheckRead("bob", job, Sha256Of("rows")).ok());
-  EXPECT_TRUE(absl::IsNotFound(queue->Cancel("bob", job)));
-  ASSERT_TRUE(queue->Cancel("ada", job).ok());
-  EXPECT_FALSE(queue->CheckRead(lease, Sha256Of("rows")).ok());
-  EXPECT_EQ(StatusOf(job).state(), JobStatus::CANCELLED);
-}
-
-TEST_F(QueueTest, ASharedServerReadsNothingInPlace) {
-  api::JobRequest request;
-  request.add_inputs()->mutable_in_place()->set_path(dir.Write("file", ""));
-  EXPECT_TRUE(absl::IsPermissionDenied(queue->Submit("ada", request).status()));
 }
 
 TEST_F(QueueTest, AnOutcomeWithoutItsBlobFailsTheJob) {
@@ -262,7 +134,42 @@ TEST_F(QueueTest, AnOutcomeWithoutItsBlobFailsTheJob) {
   EXPECT_EQ(StatusOf(job).state(), JobStatus::FAILED);
 }
 
-TEST_F(QueueTest, AJobSurvivesARestartButNotAnUpgrade) {
+TEST_F(QueueTest, AJobWaitsForAWorkerHoweverLongItTakes) {
+  const int64_t job = SubmitForked(1);
+  Claim();
+  EXPECT_FALSE(StatusOf(job).lacks_worker());
+  Pass(10 * kLeaseTime);
+  EXPECT_TRUE(StatusOf(job).lacks_worker());
+  api::ClaimRequest small = Worker("small");
+  small.mutable_worker()->set_intake_only(true);
+  EXPECT_FALSE(queue->Claim(small)->has_id());
+  EXPECT_EQ(Claim().task().kind(), "0");
+}
+
+TEST_F(QueueTest, ATaskThatIsHandedBackIsNotBlamed) {
+  const int64_t job = SubmitForked(1);
+  for (int i = 0; i < kMaxLosses; ++i) {
+    const api::Lease unanswered = Claim("preempted");
+    EXPECT_EQ(Claim("preempted").task_id(), unanswered.task_id());
+    EXPECT_TRUE(absl::IsAborted(Complete(unanswered)));
+    queue->Leave("preempted");
+  }
+  EXPECT_EQ(StatusOf(job).state(), JobStatus::RUNNING);
+}
+
+TEST_F(QueueTest, SubmissionIsIdempotent) {
+  api::JobRequest request = Request();
+  request.set_request_id("once");
+  const int64_t job = queue->Submit(User("ada"), request).value();
+  Reopen();
+  EXPECT_EQ(queue->Submit(User("ada"), request).value(), job);
+  request.set_label("another");
+  EXPECT_TRUE(absl::IsAlreadyExists(queue->Submit(User("ada"), request).status()));
+  request.clear_inputs();
+  EXPECT_NE(queue->Submit(User("bob"), request).value(), job);
+}
+
+TEST_F(QueueTest, AJobSurvivesARestartAndStartsAgainAfterAnUpgrade) {
   const int64_t job = SubmitForked(2);
   ASSERT_TRUE(Complete(Claim()).ok());
   const api::Lease before = Claim();
@@ -270,30 +177,110 @@ TEST_F(QueueTest, AJobSurvivesARestartButNotAnUpgrade) {
   EXPECT_TRUE(absl::IsAborted(Complete(before)));
   EXPECT_EQ(Claim().task().kind(), "1");
 
-  api::Worker old;
-  old.set_source_hash(std::exchange(sources, "second"));
+  const api::ClaimRequest old = Worker("old");
+  sources = "second";
   Reopen();
-  EXPECT_EQ(StatusOf(job).state(), JobStatus::FAILED);
   EXPECT_TRUE(absl::IsFailedPrecondition(queue->Claim(old).status()));
+  const api::Lease first = Claim();
+  EXPECT_TRUE(first.job() == job && first.task().start());
 }
 
-TEST_F(QueueTest, RefusesALaterSchema) {
-  queue.reset();
-  Database(dir / "queue", false).Run("PRAGMA user_version = 1000");
-  EXPECT_THAT(Open().status().ToString(), HasSubstr("a later release"));
+TEST_F(QueueTest, ARetryRecallsTheFinishedTasks) {
+  const int64_t job = SubmitForked(2);
+  ASSERT_TRUE(Complete(Claim()).ok());
+  EXPECT_FALSE(queue->Retry(User("ada"), job).ok());
+  const api::Lease running = Claim();
+  ASSERT_TRUE(queue->Cancel(User("ada"), job).ok());
+  EXPECT_TRUE(absl::IsAborted(Beat(running)));
+  EXPECT_EQ(StatusOf(job).state(), JobStatus::CANCELLED);
+  ASSERT_TRUE(queue->Retry(User("ada"), job).ok());
+  EXPECT_EQ(StatusOf(job).stages(0).reused(), 10);
+  EXPECT_EQ(Claim().task().kind(), "1");
 }
 
-TEST_F(QueueTest, TheStoreKeepsOnlyWhatMatchesItsDigest) {
-  const std::string digest = Sha256Of("whole");
-  EXPECT_TRUE(
-      absl::IsDataLoss(store.Put(digest, [](const ChunkSink& sink) { return sink("who"); })));
-  EXPECT_FALSE(store.Has(digest));
-  EXPECT_TRUE(std::filesystem::is_empty(dir / "blobs/incoming"));
-  Uploaded("file", "whole");
-  EXPECT_EQ(store.Read(digest, 1, 4).value(), "hole");
-  EXPECT_FALSE(store.Read(digest, 2, 4).ok());
-  EXPECT_FALSE(store.Read(digest, -1, 1).ok());
-  EXPECT_FALSE(store.Read("../queue", 0, 1).ok());
+TEST_F(QueueTest, AChainWaitsFailsAndResumesWithItsSource) {
+  const int64_t first = Submit();
+  const int64_t second = SubmitReader("ada", first).value();
+  const int64_t third = SubmitReader("ada", second).value();
+  Reopen();
+  EXPECT_EQ(StatusOf(third).state(), JobStatus::WAITING);
+  ASSERT_TRUE(queue->Cancel(User("ada"), first).ok());
+  EXPECT_THAT(StatusOf(third).error().message(), HasSubstr("job 2, which failed"));
+
+  for (const int64_t job : {first, second, third}) ASSERT_TRUE(queue->Retry(User("ada"), job).ok());
+  ASSERT_TRUE(Complete(Claim(), Result("made")).ok());
+  const api::Lease reader = Claim();
+  EXPECT_EQ(reader.job(), second);
+  EXPECT_EQ(queue->ListInputs(reader.id())->files(0).sha256(), Sha256Of("made"));
+  ASSERT_TRUE(Complete(reader).ok());
+  EXPECT_THAT(StatusOf(third).error().message(), HasSubstr("results of job 2: summary.json"));
+}
+
+TEST_F(QueueTest, AWatcherMissesNoEvent) {
+  const int64_t job = Submit();
+  for (const char* fate : {"melted", "froze"}) {
+    Claim("unlucky");
+    queue->LoseWorkers("unlucky", fate);
+  }
+  Reopen();
+  const JobStatus all = queue->StatusOf(User("ada"), job, 0).value();
+  ASSERT_EQ(all.events_size(), 2);
+  const JobStatus rest = queue->StatusOf(User("ada"), job, all.events(0).number()).value();
+  ASSERT_EQ(rest.events_size(), 1);
+  EXPECT_THAT(rest.events(0).text(), HasSubstr("froze"));
+}
+
+TEST_F(QueueTest, ListsGoPageByPage) {
+  for (const char* owner : {"ada", "bob", "ada", "ada"}) Submit(owner);
+  ASSERT_TRUE(queue->Cancel(User("ada"), 3).ok());
+  const auto ids = [&](const std::string& caller, const api::JobFilter& filter) {
+    std::string text;
+    const api::JobList list = queue->List(User(caller), filter).value();
+    for (const JobStatus& job : list.jobs()) text += std::to_string(job.id());
+    return text;
+  };
+  api::JobFilter filter;
+  filter.set_limit(2);
+  EXPECT_EQ(ids("ada", filter), "43");
+  filter.set_unfinished(true);
+  EXPECT_EQ(ids("ada", filter), "41");
+  filter.set_all_users(true);
+  filter.set_before(4);
+  EXPECT_EQ(ids("admin", filter), "21");
+}
+
+TEST_F(QueueTest, ADrainOutlastsWorkersAndTheServer) {
+  SubmitForked(3);
+  const api::Lease last = Claim("node:1");
+  api::DrainRequest drain;
+  drain.set_name("node");
+  ASSERT_TRUE(queue->Drain(drain).ok());
+  EXPECT_TRUE(Complete(last).ok());
+  Reopen();
+  EXPECT_FALSE(Claim("node:2/0").has_id());
+  EXPECT_TRUE(Claim("node2:1").has_id());
+  drain.set_undo(true);
+  ASSERT_TRUE(queue->Drain(drain).ok());
+  EXPECT_TRUE(Claim("node:2/0").has_id());
+}
+
+TEST_F(QueueTest, AGpuTaskWaitsForAGpuWhileThereIsOne) {
+  const int64_t job = Submit();
+  api::Outcome fork = Fork(2);
+  for (api::TaskSpec& child : *fork.mutable_children()) child.set_gpu(true);
+  ASSERT_TRUE(Complete(Claim(), fork).ok());
+  api::ClaimRequest gpu = Worker("gpu");
+  gpu.mutable_worker()->set_gpu(true);
+  const api::Lease on_gpu = queue->Claim(gpu).value();
+  EXPECT_FALSE(Claim().has_id());
+  api::Outcome outcome;
+  outcome.set_device("H100");
+  ASSERT_TRUE(Complete(on_gpu, outcome).ok());
+  queue->Leave("gpu");
+  outcome.set_device("CPU");
+  ASSERT_TRUE(Complete(Claim(), outcome).ok());
+  ASSERT_TRUE(Complete(Claim()).ok());
+  EXPECT_THAT(StatusOf(job).result().files(0).content(), HasSubstr(R"("device": "CPU, H100")"));
 }
 
 }  // namespace

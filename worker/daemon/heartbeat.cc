@@ -8,11 +8,15 @@ namespace {
 
 // Sets how smoothly the progress bar moves, and how soon a cancelled task hears of it.
 constexpr absl::Duration kInterval = absl::Milliseconds(250);
+constexpr absl::Duration kTimeToStop = absl::Seconds(1);
 
 }  // namespace
 
-Heartbeat::Heartbeat(const Connection& connection, const std::string& lease, double planned_units)
-    : total_(planned_units), thread_([this, &connection, lease] { Beat(connection, lease); }) {}
+Heartbeat::Heartbeat(const Connection& connection, const std::string& lease, double planned_units,
+                     std::function<void()> on_overrun)
+    : total_(planned_units),
+      on_overrun_(std::move(on_overrun)),
+      thread_([this, &connection, lease] { Beat(connection, lease); }) {}
 
 Heartbeat::~Heartbeat() {
   stop_.Notify();
@@ -33,8 +37,10 @@ void Heartbeat::Beat(const Connection& connection, const std::string& lease) {
   while (held_ && !stop_.WaitForNotificationWithTimeout(kInterval)) {
     progress.set_done(done_);
     progress.set_total(total_);
-    if (absl::IsAborted(connection.Heartbeat(progress))) held_ = false;
+    const absl::Status status = connection.Heartbeat(progress);
+    if (absl::IsAborted(status) || absl::IsUnauthenticated(status)) held_ = false;
   }
+  if (!stop_.WaitForNotificationWithTimeout(kTimeToStop)) on_overrun_();
 }
 
 }  // namespace thaw::daemon

@@ -1,7 +1,6 @@
 #pragma once
 
-// A job's input files: opened in place or in the server's store, or else read from the server a
-// range at a time.
+// A job's input files: opened in place, or in the server's store.
 
 #include <map>
 #include <memory>
@@ -21,6 +20,7 @@ class JobFiles : public Inputs::Source {
   JobFiles(const api::InputList& inputs, const LeaseLink& link);
 
   bool Has(const std::string& file, const std::string& reference) const override;
+  bool Lacks(const std::string& file, const std::string& reference) const override;
   absl::StatusOr<io::FileHandle> Open(const std::string& file,
                                       const std::string& reference) const override;
 
@@ -28,10 +28,7 @@ class JobFiles : public Inputs::Source {
   absl::Status CheckUnchanged() const;
 
  private:
-  io::FileHandle OpenUpload(const api::InputFile& input) const;
-
   const LeaseLink& link_;
-  std::string store_folder_;
   std::map<std::pair<std::string, std::string>, api::InputFile> files_;
   mutable absl::Mutex mutex_;
   mutable std::map<const api::InputFile*, std::weak_ptr<const io::File>> opened_in_place_

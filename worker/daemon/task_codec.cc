@@ -21,16 +21,7 @@ class ServerBlob : public Blob::Source {
 
   const api::Blob& blob() const { return blob_; }
 
-  absl::StatusOr<std::string> Read() const override {
-    std::string bytes;
-    bytes.reserve(blob_.size());
-    THAW_RETURN_IF_ERROR(
-        link_.connection.Download(link_.Grant(), blob_, [&](std::string_view chunk) {
-          bytes += chunk;
-          return absl::OkStatus();
-        }));
-    return bytes;
-  }
+  absl::StatusOr<std::string> Read() const override { return link_.ReadAll(blob_); }
 
  private:
   api::Blob blob_;
@@ -39,8 +30,7 @@ class ServerBlob : public Blob::Source {
 
 class Encoder {
  public:
-  Encoder(const Registry& registry, const Connection& connection)
-      : registry_(registry), connection_(connection) {}
+  Encoder(const Registry& registry, const LeaseLink& link) : registry_(registry), link_(link) {}
 
   absl::Status Encode(const Blobs& blobs, BlobList& list) {
     for (const auto& [name, blob] : blobs) {
@@ -60,6 +50,7 @@ class Encoder {
     spec.mutable_options()->PackFrom(*task.options);
     for (const NamedFile& file : FilesNamedIn(*task.options)) spec.add_files(file.name);
     spec.set_intake(entry->kind.intake);
+    spec.set_gpu(entry->kind.gpu);
     spec.set_stage(entry->kind.stage);
     spec.set_unit(entry->kind.unit);
     spec.set_units(task.units);
@@ -76,14 +67,13 @@ class Encoder {
     if (bytes.size() <= kSmallBlobBytes) {
       encoded.set_content(std::move(bytes));
     } else {
-      THAW_RETURN_IF_ERROR(
-          connection_.Upload(encoded.sha256(), [&](const ChunkSink& sink) { return sink(bytes); }));
+      THAW_RETURN_IF_ERROR(link_.Upload(encoded.sha256(), bytes));
     }
     return encoded;
   }
 
   const Registry& registry_;
-  const Connection& connection_;
+  const LeaseLink& link_;
   std::map<const Blob::Source*, api::Blob> encoded_;
 };
 
@@ -98,8 +88,8 @@ Blobs DecodeBlobs(const BlobList& blobs, const LeaseLink& link) {
 }
 
 absl::StatusOr<api::Outcome> EncodeOutcome(const TaskOutcome& outcome, const Registry& registry,
-                                           const Connection& connection) {
-  Encoder encoder(registry, connection);
+                                           const LeaseLink& link) {
+  Encoder encoder(registry, link);
   api::Outcome encoded;
   THAW_RETURN_IF_ERROR(
       encoder.Encode(outcome.outputs, *encoded.mutable_outputs()->mutable_blobs()));
@@ -123,6 +113,7 @@ api::MissingFiles EncodeMissing(const TaskOutcome& outcome) {
     api::MissingFiles::Reference& encoded = *missing.add_references();
     encoded.set_name(reference.name);
     encoded.set_where(reference.where);
+    encoded.set_dispensable(reference.optional);
   }
   return missing;
 }

@@ -14,7 +14,7 @@ Blobs DecodeBlobs(const google::protobuf::RepeatedPtrField<api::Blob>& blobs,
 
 // Uploads the large blobs that are new.
 absl::StatusOr<api::Outcome> EncodeOutcome(const TaskOutcome& outcome, const Registry& registry,
-                                           const Connection& connection);
+                                           const LeaseLink& link);
 
 api::MissingFiles EncodeMissing(const TaskOutcome& outcome);
 

@@ -1,1 +1,1 @@
-thaw_test(daemon_test SOURCES job_files_test.cc LINKS thaw_daemon thaw_server tally_options)
+thaw_test(daemon_test SOURCES job_files_test.cc LINKS thaw_daemon tally_options)

@@ -4,15 +4,15 @@
 #include <random>
 
 #include "gmock/gmock.h"
-#include "proto/digest.h"
-#include "server/api/endpoint.h"
 #include "tests/support/scratch.h"
 #include "tests/support/tally/tally.pb.h"
+#include "worker/daemon/devices.h"
 #include "worker/daemon/start_task.h"
 
 namespace thaw::daemon {
 namespace {
 
+namespace fs = std::filesystem;
 using testing::HasSubstr;
 
 class JobFilesTest : public testing::Test {
@@ -26,12 +26,14 @@ class JobFilesTest : public testing::Test {
     stat(file.in_place().path().c_str(), &info);
     file.set_size(info.st_size);
     file.mutable_in_place()->set_modified_ns(Nanoseconds(info.st_mtim));
+    file.mutable_in_place()->set_changed_ns(Nanoseconds(info.st_ctim));
   }
 
   Scratch dir;
   api::InputList inputs;
   Connection never_called{{"unix:" + (dir / "socket").string(), "token"}};
-  LeaseLink link{never_called};
+  RangeCache cache{dir.path(), 0};
+  LeaseLink link{never_called, cache};
 };
 
 TEST_F(JobFilesTest, HoldsNoFileOpen) {
@@ -56,36 +58,82 @@ TEST_F(JobFilesTest, WatchesAFileThatStaysOpenBetweenTasks) {
   EXPECT_THAT(files.CheckUnchanged().ToString(), HasSubstr("model: the file changed"));
 }
 
-TEST_F(JobFilesTest, AnUploadReadsTheSameFromTheStoreAndOverTheWire) {
-  const auto store = server::BlobStore::Open(dir / "blobs").value();
-  const auto queue = server::Queue::Open(dir / "queue", store, {}).value();
-  auto endpoint = server::Endpoint::Listen("127.0.0.1:0", {"a", "w"}, *queue, store).value();
-  std::string bytes(2 * kChunkBytes + 5, 0);
-  std::ranges::generate(bytes, std::minstd_rand(1));
-  api::JobRequest request;
-  api::InputFile& input = *request.add_inputs();
-  input.set_name("stack");
-  input.set_size(bytes.size());
-  input.set_sha256(Sha256Of(bytes));
-  const Connection worker({endpoint->address(), "w"});
-  ASSERT_TRUE(
-      worker.Upload(input.sha256(), [&](const ChunkSink& sink) { return sink(bytes); }).ok());
-  ASSERT_TRUE(queue->Submit("ada", request).ok());
+TEST_F(JobFilesTest, FollowsNoLinkThatHasComeSinceTheCheck) {
+  Add("granted/a");
+  Add("granted/b");
+  const JobFiles files(inputs, link);
+  // The files themselves are untouched, so only the links can tell.
+  fs::rename(dir / "granted", dir / "elsewhere");
+  fs::create_directory_symlink("elsewhere", dir / "granted");
+  EXPECT_THAT(files.Open("granted/a", "").status().ToString(), HasSubstr("the file changed"));
+  fs::remove(dir / "granted");
+  fs::create_directory(dir / "granted");
+  fs::create_symlink("../elsewhere/b", dir / "granted/b");
+  EXPECT_THAT(files.Open("granted/b", "").status().ToString(), HasSubstr("the file changed"));
+}
 
-  const LeaseLink leased{worker, worker.Claim({})->id()};
-  inputs = worker.ListInputs(leased.lease).value();
-  const io::FileHandle near = JobFiles(inputs, leased).Open("stack", "").value();
-  inputs.set_store_folder(dir / "elsewhere");
-  const io::FileHandle far = JobFiles(inputs, leased).Open("stack", "").value();
-  for (const io::FileHandle& file : {near, far}) {
-    std::string part(bytes.size() - 3, 0);
-    ASSERT_TRUE(file->ReadAt(3, std::as_writable_bytes(std::span(part))).ok());
-    EXPECT_TRUE(part == bytes.substr(3));
-    EXPECT_TRUE(absl::IsInvalidArgument(file->ReadAt(4, std::as_writable_bytes(std::span(part)))));
+class RangeCacheTest : public testing::Test {
+ protected:
+  static constexpr int64_t kBlock = RangeCache::kBlockBytes;
+
+  RangeCacheTest() { std::ranges::generate(blob, std::ref(random)); }
+
+  // Checks the bytes, and returns how many came from the server.
+  int64_t Read(RangeCache& cache, int64_t offset, int64_t size) {
+    int64_t fetched = 0;
+    const auto fetch = [&](int64_t from, int64_t bytes, const ChunkSink& sink) {
+      fetched += bytes;
+      for (std::string_view rest = std::string_view(blob).substr(from, bytes); !rest.empty();) {
+        const std::string_view chunk = rest.substr(0, 1 + random() % (2 * kBlock));
+        THAW_RETURN_IF_ERROR(sink(chunk));
+        rest.remove_prefix(chunk.size());
+      }
+      return absl::OkStatus();
+    };
+    std::string part(size, 0);
+    EXPECT_TRUE(
+        cache.Read("a", blob.size(), offset, std::as_writable_bytes(std::span(part)), fetch).ok());
+    EXPECT_TRUE(part == blob.substr(offset, size)) << offset << " " << size;
+    return fetched;
   }
-  endpoint.reset();
-  EXPECT_TRUE(near->ReadStart(1).ok());
-  EXPECT_FALSE(far->ReadStart(1).ok());
+
+  Scratch dir;
+  std::minstd_rand random{1};
+  std::string blob = std::string(6 * kBlock + 5, 0);
+};
+
+TEST_F(RangeCacheTest, GivesTheSameBytesWhateverItsSize) {
+  for (const int64_t blocks : {0, 1, 3, 10}) {
+    RangeCache cache(blocks == 10 ? dir / "no such folder" : dir.path(), blocks * kBlock);
+    Read(cache, 0, blob.size());
+    for (int i = 0; i < 40; ++i) {
+      const int64_t offset = random() % blob.size();
+      Read(cache, offset, random() % (blob.size() - offset + 1));
+    }
+  }
+}
+
+TEST_F(RangeCacheTest, KeepsTheLatestBlocksWithinItsBound) {
+  RangeCache cache(dir.path(), 2 * kBlock);
+  EXPECT_EQ(Read(cache, kBlock - 1, 2), 2 * kBlock);
+  EXPECT_EQ(Read(cache, 0, kBlock), 0);
+  EXPECT_EQ(Read(cache, 6 * kBlock, 1), 5);
+  EXPECT_EQ(Read(cache, 0, 2 * kBlock), kBlock);
+  EXPECT_TRUE(fs::is_empty(dir.path()));
+}
+
+TEST(Devices, AreChosenAsTheFlagSays) {
+  using Choices = std::vector<DeviceChoice>;
+  const auto three = +[]() -> absl::StatusOr<int> { return 3; };
+  const auto none = +[]() -> absl::StatusOr<int> { return absl::NotFoundError("no driver"); };
+  EXPECT_EQ(ChooseDevices("", three).value(), (Choices{0, 1, 2}));
+  EXPECT_EQ(ChooseDevices("2, 0", three).value(), (Choices{2, 0}));
+  EXPECT_EQ(ChooseDevices("CPU", three).value(), Choices(1));
+  EXPECT_EQ(ChooseDevices("", none).value(), Choices(1));
+  EXPECT_EQ(ChooseDevices("gpu", none).status().message(), "--device gpu: no driver");
+  for (const char* flag : {"3", "0,0", "-1", "0,", "cuda"}) {
+    EXPECT_TRUE(absl::IsInvalidArgument(ChooseDevices(flag, three).status())) << flag;
+  }
 }
 
 // Its key would not cover them.

@@ -11,3 +11,10 @@ target_link_libraries(agreement_bench PRIVATE thaw_exhaustive_integral thaw_like
 add_executable(recovery_bench recovery_bench.cc)
 set_target_properties(recovery_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 target_link_libraries(recovery_bench PRIVATE thaw_likelihood_matrix)
+
+add_executable(service_bench service_bench.cc)
+set_target_properties(service_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/tally)
+target_link_libraries(service_bench PRIVATE tally_options thaw_program thaw_server)
+target_compile_definitions(service_bench PRIVATE TALLY_DIR="${PROJECT_BINARY_DIR}/tests/tally")
+target_compile_options(service_bench PRIVATE -O0)
+add_dependencies(service_bench tally_programs)

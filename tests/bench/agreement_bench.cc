@@ -209,11 +209,13 @@ absl::StatusOr<bool> Compare(const std::vector<std::string>& arguments) {
   set.grid.shift_angstrom /= care;
   set.grid.defocus_angstrom /= care;
   set.grid.margin_nats *= care;
-  std::cout << absl::StrFormat("%s: band %.2f A, shifts %.2f A, median signal over noise %.1f",
-                               name, calibration.band_limit_angstrom,
-                               calibration.shift_scale_angstrom, calibration.signal_to_noise[1])
-            << '\n'
-            << std::flush;
+  std::cout
+      << absl::StrFormat(
+             "%s: band %.2f A, B-factor %.0f A^2, shifts %.2f A, median signal over noise %.1f",
+             name, calibration.band_limit_angstrom, calibration.b_factor_angstrom2,
+             calibration.shift_scale_angstrom, calibration.signal_to_noise[1])
+      << '\n'
+      << std::flush;
 
   THAW_ASSIGN_OR_RETURN(const auto usual, ScoreFast(set, calibration, effort));
   THAW_ASSIGN_OR_RETURN(const auto quick, ScoreFast(set, calibration, 1));

@@ -551,7 +551,9 @@ Complex ModelTransform::operator()(const Vector3& k_per_angstrom) const {
 ExhaustiveResult IntegrateExhaustively(const Settings& settings, const Calibration& calibration,
                                        const ModelTransform& model, const Particle& particle,
                                        const ExhaustiveGrid& grid) {
-  return Integral(settings, calibration, model, particle, grid).Run();
+  Particle blurred = particle;
+  blurred.ctf.b_factor_angstrom2 += calibration.b_factor_angstrom2;
+  return Integral(settings, calibration, model, blurred, grid).Run();
 }
 
 double AllowedErrorNats(double difference_nats) {

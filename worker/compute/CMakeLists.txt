@@ -4,8 +4,10 @@ thaw_library(thaw_device SOURCES device.cc LINKS ${CMAKE_DL_LIBS})
 
 thaw_library(thaw_compute
   SOURCES fft.cc gemm.cc parallel.cc cpu/exposure.cc cpu/harmonics.cc cpu/masses.cc cpu/schedule.cc cpu/slices.cc
+          spectrum.cc cpu/image_filter.cc cpu/pose_search.cc
           volume_fft.cc cpu/back_projector.cc cpu/basis_slicer.cc cpu/slice_samples.cc
-  LINKS thaw_device thaw_physics ${DNNL_LIBRARY} fftw3f_threads fftw3f hwy::hwy OpenMP::OpenMP_CXX)
+  LINKS thaw_device thaw_physics ${DNNL_LIBRARY} fftw3f_threads fftw3f hwy::hwy OpenMP::OpenMP_CXX
+        absl::flat_hash_map)
 # The kernels need vectors of a fixed size. On x86 the least is SSSE3, which dates from 2006.
 target_compile_definitions(thaw_compute PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

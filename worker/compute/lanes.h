@@ -4,7 +4,9 @@
 // sixteen models, so a pose costs the same for all of them as for one.
 
 #include <array>
+#include <cmath>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "worker/compute/aligned_vector.h"
@@ -16,11 +18,16 @@ inline constexpr int kLanes = 16;
 
 // Not over-aligned, since GCC 12 misplaces such return values; AlignedVector aligns the arrays.
 struct Lanes : std::array<float, kLanes> {
-  static Lanes Filled(float value) {
+  THAW_HOST_DEVICE static Lanes Filled(float value) {
     Lanes lanes;
-    lanes.fill(value);
+    for (float& lane : lanes) lane = value;
     return lanes;
   }
+};
+
+struct LogSum {
+  Lanes total;  // log Σ exp(value); −∞ if there are none.
+  Lanes largest;
 };
 
 // The half-space kx ≥ 0 of sixteen models' 3D transforms, oversampled for trilinear
@@ -33,6 +40,9 @@ struct FourierGrid {
   int64_t Index(int x, int y, int z) const {
     return ((z + radius) * int64_t{2 * radius + 1} + y + radius) * (radius + 1) + x;
   }
+
+  // The highest frequency whose eight neighbours the grid holds.
+  double Reach() const { return (radius - 1.0) / period_angstrom; }
 
   float period_angstrom = 0;  // Voxel j lies at j / period per Å.
   int radius = 0;             // In voxels.
@@ -52,20 +62,43 @@ struct Frequencies {
   AlignedVector<float> area;
 };
 
-// An image ready to be matched, as the coefficients of a cubic B-spline over frequency. For a
-// template T, the noise-weighted correlation is ∫ (real · Re T + imaginary · Im T), and its squared
-// norm is ∫ weight · |T|², less mean_weight · |T(0)|².
+// The number of chunks, at least one, that about covers a band. Here and below, frequencies must be
+// in ascending order of magnitude.
+THAW_HOST_DEVICE inline int ChunksCovering(std::span<const float> kx, std::span<const float> ky,
+                                           float band_per_angstrom) {
+  size_t point = kChunk + kChunk / 4;
+  while (point < kx.size() && std::hypot(kx[point], ky[point]) < band_per_angstrom) point += kChunk;
+  return point / kChunk;
+}
+
+// Of a small, finely sampled grid and perhaps a wider one, that from which a chunk is cut.
+inline const FourierGrid& GridFor(std::span<const FourierGrid> grids, std::span<const float> kx,
+                                  std::span<const float> ky, int chunk) {
+  const int last = (chunk + 1) * kChunk - 1;
+  return std::hypot(kx[last], ky[last]) <= grids.front().Reach() ? grids.front() : grids.back();
+}
+
+// Where the coefficients of a cubic B-spline over frequency lie.
+struct KnotLayout {
+  // x runs from −1 and y from −radius, up to the radius.
+  THAW_HOST_DEVICE int Index(int x, int y) const { return (y + radius) * (radius + 2) + x + 1; }
+  THAW_HOST_DEVICE int count() const { return Index(radius, radius) + 1; }
+
+  float period_angstrom = 0;  // Knot j lies at j / period per Å.
+  int radius = 0;
+};
+
+// An image ready to be matched. For a template T, the noise-weighted correlation is
+// ∫ (real · Re T + imaginary · Im T), and its squared norm is ∫ weight · |T|², less
+// mean_weight · |T(0)|².
 struct FilteredImage {
   struct Knot {
     float real = 0, imaginary = 0, weight = 0, unused = 0;
   };
 
-  // x runs from −1 and y from −radius, up to the radius.
-  int Index(int x, int y) const { return (y + radius) * (radius + 2) + x + 1; }
-
-  float period_angstrom = 0;  // Knot j lies at j / period per Å.
-  int radius = 0;
+  KnotLayout layout;
   AlignedVector<Knot> knots;
+  // The image's mean is unknown. Leaving it out separately keeps the cropped weights smooth.
   float mean_weight = 0;
 };
 
@@ -77,36 +110,6 @@ struct ImageSamples {
 struct Shift {
   float x_angstrom = 0;
   float y_angstrom = 0;
-};
-
-class SliceCache;
-
-// Poses and their running sums. A cell is a view, a turn in the image plane and a shift. Only a
-// view needs a slice of the models, which costs as much as fifty cells: turns and shifts are
-// applied to the image.
-struct PoseBatch {
-  struct Orientation {
-    int end_cell() const { return first_cell + cell_count; }
-
-    int view = 0;  // Index into `views`.
-    int turn = 0;  // The angle is (turn + ½) · 2π / turns.
-    Rotation rotation;
-    float log_weight = 0;  // Prior of the orientation's cell, times the area of a shift's cell.
-    int first_cell = 0;
-    int cell_count = 0;
-  };
-
-  int turns = 0;
-  std::vector<Rotation> views;
-  SliceCache* cache = nullptr;  // Optional.
-  std::vector<int> cache_keys;  // Per view.
-  std::vector<Shift> shifts;
-  std::vector<Orientation> orientations;
-  int finished_orientations = 0;     // The kernels pass over this many.
-  AlignedVector<Lanes> norm;         // Per orientation.
-  std::vector<int> shift_of_cell;    // Index into `shifts`.
-  AlignedVector<Lanes> correlation;  // Per cell.
-  AlignedVector<Lanes> log_mass;     // Per cell: likelihood times prior.
 };
 
 }  // namespace thaw

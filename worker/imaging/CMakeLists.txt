@@ -1,6 +1,6 @@
 thaw_library(thaw_imaging
   SOURCES body.cc frequency_lattice.cc harmonic_bank.cc matched_filter.cc projector.cc
-          rotation_lattice.cc spectrum.cc symmetry.cc
+          symmetry.cc
   LINKS thaw_compute Eigen3::Eigen)
 thaw_library(thaw_model_density SOURCES model_density.cc
   LINKS fftw3f_threads fftw3f OpenMP::OpenMP_CXX)

@@ -50,9 +50,7 @@ double FrequencyLattice::Magnitude(int point) const {
 }
 
 int FrequencyLattice::ChunksFor(double band_per_angstrom) const {
-  int count = 1;
-  while (count < chunks() && Magnitude(count * kChunk + kChunk / 4) < band_per_angstrom) ++count;
-  return count;
+  return ChunksCovering(frequencies.x, frequencies.y, band_per_angstrom);
 }
 
 void FillLastChunk(Frequencies& frequencies) {

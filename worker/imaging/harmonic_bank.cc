@@ -20,7 +20,7 @@ struct Rings {
   std::vector<double> amplitude;  // The root of the ring's typical weight.
 };
 
-Rings FindRings(const FrequencyLattice& lattice, const HarmonicBank::Design& design) {
+Rings FindRings(const FrequencyLattice& lattice, const BankDesign& design) {
   Rings rings;
   const int points = std::min<int>(design.chunks * kChunk, lattice.points.size());
   for (int i = 0; i < points; ++i) {
@@ -116,11 +116,11 @@ std::vector<Component> Compress(const std::vector<float>& values, const Rings& r
 
 }  // namespace
 
-HarmonicBank::HarmonicBank(const Projector& projector, const Lanes& mixture,
-                           const FrequencyLattice& lattice, const Design& design)
-    : shift_log_weights_(design.shift_log_weights) {
+search::HarmonicBank BuildHarmonicBank(const Projector& projector, const Lanes& mixture,
+                                       const FrequencyLattice& lattice, const BankDesign& design) {
   const Rings rings = FindRings(lattice, design);
-  ring_of_point_ = rings.of_point;
+  search::HarmonicBank bank{.ring_of_point = rings.of_point,
+                            .shift_log_weight = design.shift_log_weights};
   const int ring_count = rings.amplitude.size();
   const int views = design.views.size();
   const int harmonics = 2 * kPi * design.radius_angstrom * rings.radius_per_angstrom.back() + 4;
@@ -129,82 +129,64 @@ HarmonicBank::HarmonicBank(const Projector& projector, const Lanes& mixture,
   const std::vector<Component> components = Compress(values, rings, views, harmonics);
   const int count = components.size();
 
-  templates_.turns = design.turns;
-  templates_.harmonic_end.resize(components.empty() ? 2 : (components.back().n + 2) / 2 * 2);
+  bank.turns = design.turns;
+  bank.harmonic_end.resize(components.empty() ? 2 : (components.back().n + 2) / 2 * 2);
   for (const Component& component : components) {
-    for (size_t n = component.n; n < templates_.harmonic_end.size(); ++n) {
-      ++templates_.harmonic_end[n];
+    for (size_t n = component.n; n < bank.harmonic_end.size(); ++n) {
+      ++bank.harmonic_end[n];
     }
   }
   for (int turn = 0; turn < design.turns / 4; ++turn) {
-    for (size_t n = 0; n < templates_.harmonic_end.size(); ++n) {
+    for (size_t n = 0; n < bank.harmonic_end.size(); ++n) {
       const double phase = n * (turn + 0.5) * 2 * kPi / design.turns;
-      templates_.waves.push_back(std::cos(phase));
-      templates_.waves.push_back(-std::sin(phase));
+      bank.waves.push_back(std::cos(phase));
+      bank.waves.push_back(-std::sin(phase));
     }
   }
 
   const int blocks = (views + kLanes - 1) / kLanes;
-  templates_.coefficients.resize(blocks * 2 * count);
-  templates_.ring_power.resize(blocks * ring_count);
-  templates_.log_weight.resize(blocks, Lanes::Filled(-std::numeric_limits<float>::infinity()));
+  bank.coefficients.resize(blocks * 2 * count);
+  bank.ring_power.resize(blocks * ring_count);
+  bank.log_weight.resize(blocks, Lanes::Filled(-std::numeric_limits<float>::infinity()));
   for (int view = 0; view < views; ++view) {
     const int block = view / kLanes;
     const int lane = view % kLanes;
-    templates_.log_weight[block][lane] = design.view_log_weights[view];
+    bank.log_weight[block][lane] = design.view_log_weights[view];
     for (int i = 0; i < 2 * count; ++i) {
-      templates_.coefficients[block * 2 * count + i][lane] =
+      bank.coefficients[block * 2 * count + i][lane] =
           components[i / 2].amplitudes[2 * view + i % 2];
     }
     for (int ring = 0; ring < ring_count; ++ring) {
       const float* value = &values[(int64_t{view} * ring_count + ring) * 2 * harmonics];
-      float& power = templates_.ring_power[block * ring_count + ring][lane];
+      float& power = bank.ring_power[block * ring_count + ring][lane];
       for (int i = 0; i < 2 * harmonics; ++i) power += (i < 2 ? 1 : 2) * value[i] * value[i];
     }
   }
 
   // Harmonics ±n together meet 2 Re Y if n is even, and −2i Im Y if it is odd.
-  const int points = ring_of_point_.size();
-  projection_.resize(2 * points * 2 * count);
+  const int points = bank.ring_of_point.size();
+  bank.projection.resize(2 * points * 2 * count);
   for (int point = 0; point < points; ++point) {
     const double angle = std::atan2(lattice.frequencies.y[point], lattice.frequencies.x[point]);
     for (int i = 0; i < count; ++i) {
       const int n = components[i].n;
       const std::complex<double> wave = (n == 0 ? 1 : 2) *
-                                        components[i].radial[ring_of_point_[point]] *
+                                        components[i].radial[bank.ring_of_point[point]] *
                                         std::polar(1.0, n * angle - kPi / 2 * (n % 2));
-      float* entry = &projection_[((2 * point + n % 2) * count + i) * 2];
+      float* entry = &bank.projection[((2 * point + n % 2) * count + i) * 2];
       entry[0] = wave.real();
       entry[1] = wave.imag();
     }
   }
   for (const Shift& shift : design.shifts) {
     for (int point = 0; point < points; ++point) {
-      ramps_.push_back(std::polar<float>(1, -2 * kPi *
-                                                (lattice.frequencies.x[point] * shift.x_angstrom +
-                                                 lattice.frequencies.y[point] * shift.y_angstrom)));
+      bank.ramps.push_back(
+          std::polar<float>(1, -2 * kPi *
+                                   (lattice.frequencies.x[point] * shift.x_angstrom +
+                                    lattice.frequencies.y[point] * shift.y_angstrom)));
     }
   }
-}
-
-void HarmonicBank::Score(const ImageSamples& image, std::span<const ContrastComponent> contrast,
-                         cpu::CoarseScores& scores) const {
-  const int points = ring_of_point_.size();
-  const int shifts = shift_log_weights_.size();
-  const int columns = 2 * templates_.coefficient_count();
-  cpu::HarmonicImage harmonic{std::vector<float>(shifts * columns),
-                              std::vector<float>(ring_of_point_.back() + 1), shift_log_weights_};
-  std::vector<std::complex<float>> shifted(ramps_.size());
-  for (int point = 0; point < points; ++point) {
-    harmonic.ring_weight[ring_of_point_[point]] += image.weight[point];
-    const std::complex<float> value(image.real[point], image.imaginary[point]);
-    for (int i = point; i < shifts * points; i += points) shifted[i] = ramps_[i] * value;
-  }
-  if (columns > 0) {
-    Multiply(shifts, columns, 2 * points, reinterpret_cast<const float*>(shifted.data()),
-             projection_.data(), harmonic.coefficients.data());
-  }
-  cpu::ScoreAllPoses(templates_, harmonic, contrast, scores);
+  return bank;
 }
 
 }  // namespace thaw

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
-#include "worker/imaging/spectrum.h"
+#include "worker/compute/spectrum.h"
 
 namespace thaw {
 namespace {
@@ -15,37 +14,17 @@ constexpr double kPadding = 2.1;
 constexpr double kImageRollOff = 0.1;
 constexpr double kLagRollOff = 0.25;
 
-}  // namespace
-
-MatchedFilter::MatchedFilter(int box_pixels, double pixel_angstrom,
-                             std::span<const double> noise_spectrum, double disc_diameter_angstrom,
-                             double band_per_angstrom)
-    : lattice_(FrequencyLattice::Hexagonal(disc_diameter_angstrom,
-                                           CroppedBand(band_per_angstrom, disc_diameter_angstrom))),
-      box_lattice_(FrequencyLattice::Square(box_pixels * pixel_angstrom, band_per_angstrom)),
-      box_size_(
-          FastFftSize(2 * (lattice_.BandOf(lattice_.chunks()) + 1.5 / disc_diameter_angstrom) *
-                      box_lattice_.period_angstrom)),
-      padded_size_(FastFftSize(kPadding * box_size_ * disc_diameter_angstrom /
-                               box_lattice_.period_angstrom)),
-      box_fft_(box_size_),
-      padded_fft_(padded_size_),
-      image_window_(MakeWindow(kImageRollOff)),
-      // Lags r and r − diameter alias, so each gets half the weight where they are equally likely.
-      lag_window_(MakeWindow(kLagRollOff)) {
-  for (const auto [x, y] : box_lattice_.points) {
-    inverse_noise_.push_back(1 / InterpolateShells(noise_spectrum, std::hypot(x, y)));
-  }
-}
+using Tap = search::FilterTables::Tap;
 
 // `roll_off` is the width of the edge, in diameters.
-std::vector<MatchedFilter::Tap> MatchedFilter::MakeWindow(double roll_off) const {
-  const double pixel_angstrom = box_lattice_.period_angstrom / box_size_;
-  const double diameter = lattice_.period_angstrom / pixel_angstrom;
+std::vector<Tap> MakeWindow(const search::FilterTables& tables, double diameter_angstrom,
+                            double roll_off) {
+  const double pixel_angstrom = tables.image_size * tables.pixel_angstrom / tables.box_size;
+  const double diameter = diameter_angstrom / pixel_angstrom;
   const double edge = std::max(roll_off * diameter, 1.0);
   // Dividing by the cubic B-spline's transform lets it interpolate the spectrum.
   const auto spline = [&](int x) {
-    const double phase = kPi * x / padded_size_;
+    const double phase = kPi * x / tables.padded_size;
     return x == 0 ? 1 : std::pow(std::sin(phase) / phase, 4);
   };
   const auto wrap = [](int x, int size) { return (x % size + size) % size; };
@@ -57,47 +36,39 @@ std::vector<MatchedFilter::Tap> MatchedFilter::MakeWindow(double roll_off) const
       if (outside >= 0.5) continue;
       const double taper = (1 - std::sin(kPi * std::max(outside, -0.5))) / 2;
       window.push_back(
-          {wrap(y, box_size_) * box_size_ + wrap(x, box_size_),
-           wrap(y, padded_size_) * padded_size_ + wrap(x, padded_size_),
+          {wrap(y, tables.box_size) * tables.box_size + wrap(x, tables.box_size),
+           wrap(y, tables.padded_size) * tables.padded_size + wrap(x, tables.padded_size),
            static_cast<float>(taper * pixel_angstrom * pixel_angstrom / (spline(x) * spline(y)))});
     }
   }
   return window;
 }
 
-HalfSpectrum MatchedFilter::Crop(const std::vector<Tap>& window, HalfSpectrum spectrum) const {
-  const AlignedVector<float> box = box_fft_.InverseAboutCorner(std::move(spectrum));
-  AlignedVector<float> padded(padded_size_ * padded_size_);
-  for (const Tap& tap : window) padded[tap.to] = box[tap.from] * tap.weight;
-  return padded_fft_.ForwardAboutCorner(std::move(padded));
-}
+}  // namespace
 
-FilteredImage MatchedFilter::Apply(const HalfSpectrum& spectrum, const Ctf& ctf) const {
-  HalfSpectrum filtered(box_size_);
-  HalfSpectrum weight(box_size_);
-  const CtfFunction transfer(ctf);
-  for (size_t i = 0; i < box_lattice_.points.size(); ++i) {
-    const auto [x, y] = box_lattice_.points[i];
-    const float gain = transfer(box_lattice_.frequencies.x[i], box_lattice_.frequencies.y[i]);
-    SetValue(filtered, x, y, ValueAt(spectrum, x, y) * (gain * inverse_noise_[i]));
-    SetValue(weight, x, y, gain * gain * inverse_noise_[i]);
+MatchedFilter::MatchedFilter(int box_pixels, double pixel_angstrom,
+                             std::span<const double> noise_spectrum, double disc_diameter_angstrom,
+                             double band_per_angstrom)
+    : lattice(FrequencyLattice::Hexagonal(disc_diameter_angstrom,
+                                          CroppedBand(band_per_angstrom, disc_diameter_angstrom))),
+      tables{box_pixels, pixel_angstrom} {
+  const double box_angstrom = box_pixels * pixel_angstrom;
+  const double sampled_band = lattice.BandOf(lattice.chunks());
+  tables.box_size = FastFftSize(2 * (sampled_band + 1.5 / disc_diameter_angstrom) * box_angstrom);
+  tables.padded_size =
+      FastFftSize(kPadding * tables.box_size * disc_diameter_angstrom / box_angstrom);
+  const auto square = FrequencyLattice::Square(box_angstrom, band_per_angstrom);
+  for (size_t i = 0; i < square.points.size(); ++i) {
+    const auto [x, y] = square.points[i];
+    const float noise = InterpolateShells(noise_spectrum, std::hypot(x, y));
+    tables.points.push_back({x, y, square.frequencies.x[i], square.frequencies.y[i], 1 / noise});
   }
-  const double period_angstrom = box_lattice_.period_angstrom / box_size_ * padded_size_;
-  FilteredImage image{
-      .period_angstrom = static_cast<float>(period_angstrom),
-      .radius = static_cast<int>(lattice_.BandOf(lattice_.chunks()) * period_angstrom + 2.01),
-      // The image's mean is unknown. Leaving it out separately keeps the cropped weights smooth.
-      .mean_weight = weight(0, 0).real()};
-  filtered = Crop(image_window_, std::move(filtered));
-  weight = Crop(lag_window_, std::move(weight));
-  image.knots.reserve(image.Index(image.radius, image.radius) + 1);
-  for (int y = -image.radius; y <= image.radius; ++y) {
-    for (int x = -1; x <= image.radius; ++x) {
-      const std::complex<float> value = ValueAt(filtered, x, y);
-      image.knots.push_back({value.real(), value.imag(), ValueAt(weight, x, y).real()});
-    }
-  }
-  return image;
+  tables.image_window = MakeWindow(tables, disc_diameter_angstrom, kImageRollOff);
+  // Lags r and r − diameter alias, so each gets half the weight where they are equally likely.
+  tables.lag_window = MakeWindow(tables, disc_diameter_angstrom, kLagRollOff);
+  const double period_angstrom = box_angstrom / tables.box_size * tables.padded_size;
+  tables.knots = {static_cast<float>(period_angstrom),
+                  static_cast<int>(sampled_band * period_angstrom + 2.01)};
 }
 
 }  // namespace thaw

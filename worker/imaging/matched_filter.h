@@ -9,11 +9,9 @@
 // a function of lag; that neglects only the interference of the molecule's two far ends.
 
 #include <span>
-#include <vector>
 
-#include "worker/compute/fft.h"
+#include "worker/compute/search/plan.h"
 #include "worker/imaging/frequency_lattice.h"
-#include "worker/physics/ctf.h"
 
 namespace thaw {
 
@@ -22,38 +20,13 @@ inline double CroppedBand(double band_per_angstrom, double diameter_angstrom) {
   return band_per_angstrom + 2 / diameter_angstrom;
 }
 
-// Thread-safe.
-class MatchedFilter {
- public:
+struct MatchedFilter {
   // `noise_spectrum` is by shell.
   MatchedFilter(int box_pixels, double pixel_angstrom, std::span<const double> noise_spectrum,
                 double disc_diameter_angstrom, double band_per_angstrom);
 
-  // The frequencies at which a filtered image must be sampled.
-  const FrequencyLattice& lattice() const { return lattice_; }
-
-  FilteredImage Apply(const HalfSpectrum& spectrum, const Ctf& ctf) const;
-
- private:
-  // A pixel of the padded image: where it comes from in the box, and its weight.
-  struct Tap {
-    int from, to;
-    float weight;
-  };
-
-  std::vector<Tap> MakeWindow(double roll_off) const;
-  HalfSpectrum Crop(const std::vector<Tap>& window, HalfSpectrum spectrum) const;
-
-  FrequencyLattice lattice_;
-  FrequencyLattice box_lattice_;
-  std::vector<float> inverse_noise_;  // Per point of the box's lattice.
-  // The box, at pixels no finer than the band needs; and the disc, padded, at the same pixels.
-  int box_size_;
-  int padded_size_;
-  ImageFft box_fft_;
-  ImageFft padded_fft_;
-  std::vector<Tap> image_window_;
-  std::vector<Tap> lag_window_;
+  FrequencyLattice lattice;  // The frequencies at which a filtered image must be sampled.
+  search::FilterTables tables;
 };
 
 }  // namespace thaw

@@ -45,9 +45,6 @@ std::vector<FourierGrid> PlanGrids(const Projector::Extent& extent) {
       std::clamp(std::cbrt(extent.spare_bytes / BytesOf(plan(1))), 1.0, kLargestRefinement));
 }
 
-// The highest frequency whose eight neighbours the grid holds.
-double Reach(const FourierGrid& grid) { return (grid.radius - 1.0) / grid.period_angstrom; }
-
 // Values nearer the origin than `from_voxels` do not set the scale, and are clipped.
 void Quantise(const AlignedVector<std::complex<float>>& values, double from_voxels, int lane,
               FourierGrid& grid) {
@@ -96,33 +93,19 @@ void Projector::SetModel(int lane, const Volume& body, const Vector3& origin_ang
                                    .for_interpolation = true};
     Quantise(Transform(body, lattice),
              from_per_angstrom * grid.period_angstrom - 2 * (from_per_angstrom > 0), lane, grid);
-    from_per_angstrom = Reach(grid) / 2;
+    from_per_angstrom = grid.Reach() / 2;
   }
-}
-
-const FourierGrid& Projector::GridFor(const Frequencies& frequencies, int chunk) const {
-  const int last = (chunk + 1) * kChunk - 1;
-  const bool inner = std::hypot(frequencies.x[last], frequencies.y[last]) <= Reach(grids_.front());
-  return inner ? grids_.front() : grids_.back();
 }
 
 SliceValues Projector::Cut(const Frequencies& frequencies, int chunks,
                            const Rotation& rotation) const {
   SliceValues values{AlignedVector<Lanes>(chunks * kChunk), AlignedVector<Lanes>(chunks * kChunk)};
   for (int chunk = 0; chunk < chunks; ++chunk) {
-    cpu::CutSlice(GridFor(frequencies, chunk), frequencies, chunk, rotation,
-                  std::span<Lanes, kChunk>(&values.real[chunk * kChunk], kChunk),
+    cpu::CutSlice(GridFor(grids_, frequencies.x, frequencies.y, chunk), frequencies, chunk,
+                  rotation, std::span<Lanes, kChunk>(&values.real[chunk * kChunk], kChunk),
                   std::span<Lanes, kChunk>(&values.imaginary[chunk * kChunk], kChunk));
   }
   return values;
-}
-
-void Projector::AddCorrelations(const Frequencies& frequencies, const FilteredImage& image,
-                                int first_chunk, int end_chunk, PoseBatch& batch) const {
-  const cpu::Schedule schedule(batch);
-  for (int chunk = first_chunk; chunk < end_chunk; ++chunk) {
-    cpu::AddCorrelations(GridFor(frequencies, chunk), frequencies, image, schedule, chunk, batch);
-  }
 }
 
 }  // namespace thaw

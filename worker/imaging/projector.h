@@ -35,12 +35,9 @@ class Projector {
 
   // The rest are thread-safe. Frequencies must be in ascending order of magnitude.
   SliceValues Cut(const Frequencies& frequencies, int chunks, const Rotation& rotation) const;
-  void AddCorrelations(const Frequencies& frequencies, const FilteredImage& image, int first_chunk,
-                       int end_chunk, PoseBatch& batch) const;
+  std::span<const FourierGrid> grids() const { return grids_; }
 
  private:
-  const FourierGrid& GridFor(const Frequencies& frequencies, int chunk) const;
-
   std::vector<FourierGrid> grids_;
 };
 

@@ -7,7 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "worker/imaging/rotation_lattice.h"
+#include "worker/physics/rotation_lattice.h"
 
 namespace thaw {
 namespace {
@@ -84,17 +84,8 @@ AsymmetricUnit::AsymmetricUnit(const std::vector<Rotation>& group, double edge_r
       if (cosine < best_cosine) best_cosine = cosine, centre = candidate;
     }
   }
-  for (const Rotation& rotation : group) centres_.push_back(rotation * centre);
-  steepness_ = 1 / (edge_radians * std::sqrt(2 - 2 * best_cosine));
-}
-
-double AsymmetricUnit::Weight(const Vector3& view) const {
-  if (centres_.size() == 1) return 1;
-  double total = 0;
-  for (const Vector3& centre : centres_) {
-    total += std::exp(steepness_ * (Dot(view, centre) - Dot(view, centres_[0])));
-  }
-  return centres_.size() / total;
+  for (const Rotation& rotation : group) centres.push_back(rotation * centre);
+  steepness = 1 / (edge_radians * std::sqrt(2 - 2 * best_cosine));
 }
 
 }  // namespace thaw

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "worker/physics/pose.h"
+#include "worker/physics/priors.h"
 
 namespace thaw {
 
@@ -18,16 +18,13 @@ Rotation Compose(const Rotation& a, const Rotation& b);
 
 // One asymmetric unit of the sphere of views, with soft edges: a sharp edge would split a peak
 // between two unrelated parts of a lattice, and spoil its quadrature.
-class AsymmetricUnit {
- public:
+struct AsymmetricUnit {
   AsymmetricUnit(const std::vector<Rotation>& group, double edge_radians);
 
-  // The weights of a view's symmetry mates average to one.
-  double Weight(const Vector3& view) const;
+  float Weight(const Vector3& view) const { return AsymmetricUnitWeight(centres, steepness, view); }
 
- private:
-  std::vector<Vector3> centres_;  // Of this unit, then of its mates.
-  double steepness_ = 0;
+  std::vector<Vector3> centres;
+  float steepness = 0;
 };
 
 }  // namespace thaw

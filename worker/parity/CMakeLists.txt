@@ -2,9 +2,11 @@
 thaw_library(thaw_parity
   SOURCES
     check.cc
+    pose_search.cc
     primitives.cc
     self_test.cc
   LINKS
     thaw_compute
+    thaw_likelihood
     thaw_primitives
 )

@@ -3,11 +3,13 @@
 namespace thaw {
 
 // Each family's checks, from the file of its name in this folder.
+void AddPoseSearchChecks(std::vector<ParityCheck>& checks);
 void AddPrimitivesChecks(std::vector<ParityCheck>& checks);
 
 std::vector<ParityCheck> AllParityChecks() {
   std::vector<ParityCheck> checks;
   AddPrimitivesChecks(checks);
+  AddPoseSearchChecks(checks);
   return checks;
 }
 

@@ -1,10 +1,11 @@
 #pragma once
 
-// The priors that a likelihood integrates over, other than the one on orientations.
+// The priors that a likelihood integrates over.
 
 #include <cmath>
+#include <span>
 
-#include "worker/physics/host_device.h"
+#include "worker/physics/pose.h"
 
 namespace thaw {
 
@@ -40,5 +41,17 @@ struct ShiftPrior {
     return 1 / (degrees_of_freedom * scale_angstrom * scale_angstrom);
   }
 };
+
+// A view's weight in the asymmetric unit around the first centre; the others are its mates. The
+// weights of a view's symmetry mates average to one.
+THAW_HOST_DEVICE inline float AsymmetricUnitWeight(std::span<const Vector3> centres,
+                                                   float steepness, const Vector3& view) {
+  if (centres.size() == 1) return 1;
+  float total = 0;
+  for (const Vector3& centre : centres) {
+    total += std::exp(steepness * (Dot(view, centre) - Dot(view, centres[0])));
+  }
+  return centres.size() / total;
+}
 
 }  // namespace thaw

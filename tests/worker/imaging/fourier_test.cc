@@ -4,11 +4,12 @@
 #include "gtest/gtest.h"
 #include "tests/support/blob_scene.h"
 #include "tests/support/exhaustive_integral.h"
+#include "worker/compute/cpu/image_filter.h"
 #include "worker/compute/cpu/slices.h"
+#include "worker/compute/spectrum.h"
 #include "worker/imaging/body.h"
 #include "worker/imaging/matched_filter.h"
 #include "worker/imaging/projector.h"
-#include "worker/imaging/spectrum.h"
 
 namespace thaw {
 namespace {
@@ -105,8 +106,8 @@ TEST(MatchedFilter, MatchesTheDirectSumOverTheBox) {
     }
 
     const MatchedFilter filter(box, 3, noise, 90, kBand);
-    const Frequencies& frequencies = filter.lattice().frequencies;
-    const FilteredImage image = filter.Apply(spectrum, particle.ctf);
+    const Frequencies& frequencies = filter.lattice.frequencies;
+    const FilteredImage image = cpu::ImageFilter(filter.tables).Apply(spectrum, particle.ctf);
     const ImageSamples samples = cpu::SampleImage(image, frequencies);
     double cropped_correlation = 0;
     double cropped_norm = 0;

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "tests/support/files.h"
-#include "worker/imaging/rotation_lattice.h"
 #include "worker/imaging/symmetry.h"
+#include "worker/physics/rotation_lattice.h"
 
 namespace thaw {
 namespace {
@@ -56,7 +56,10 @@ TEST(RotationLattice, CellsShareOutAFinerLatticeAmongNearbyPoints) {
     std::set<std::array<int, 3>> seen;
     for (const Point& cell : AllPoints(coarse)) {
       std::vector<Point> children;
-      fine.AppendWithin(coarse, cell, children);
+      fine.ForViewsWithin(coarse, cell, [&](const Point& view, int twist) {
+        fine.ForTurnsWithin(coarse, cell.turn, twist,
+                            [&](int turn) { children.push_back({view.ring, view.view, turn}); });
+      });
       for (const Point& child : children) {
         ASSERT_TRUE(seen.insert({child.ring, child.view, child.turn}).second);
         ASSERT_LT(std::sqrt(SquaredDistance(fine.RotationOf(child), coarse.RotationOf(cell))),
@@ -64,18 +67,6 @@ TEST(RotationLattice, CellsShareOutAFinerLatticeAmongNearbyPoints) {
       }
     }
     EXPECT_EQ(seen.size(), AllPoints(fine).size());
-  }
-}
-
-TEST(RotationLattice, NearFindsEveryPointWithinTheAngle) {
-  const RotationLattice lattice(Radians(12));
-  for (const double tilt : {3, 80, 178}) {
-    const Rotation centre = RotationOf({-140, tilt, 25});
-    size_t count = 0;
-    for (const Point& point : AllPoints(lattice)) {
-      count += SquaredDistance(RotationOf(lattice.PoseOf(point)), centre) <= 2 - 2 * std::cos(0.5);
-    }
-    EXPECT_EQ(lattice.Near(centre, 0.5).size(), count);
   }
 }
 

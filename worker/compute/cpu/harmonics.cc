@@ -1,12 +1,15 @@
 #include "worker/compute/cpu/harmonics.h"
 
 #include <limits>
+#include <vector>
+
+#include "worker/compute/gemm.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "worker/compute/cpu/harmonics.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
-#include "worker/compute/cpu/vector_math-inl.h"
+#include "worker/compute/cpu/weigher-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace thaw::cpu::HWY_NAMESPACE {
@@ -33,13 +36,16 @@ HWY_INLINE void CorrelateHarmonics(std::span<const int> harmonic_end, const Lane
 
 }  // namespace
 
-void ScoreAllPoses(const HarmonicTemplates& templates, const HarmonicImage& image,
-                   std::span<const ContrastComponent> contrast, CoarseScores& scores) {
+// `image` is [shift][coefficient][real, imaginary], and `log_mass` [view block][turn][shift].
+// Returns the largest log-likelihood.
+float ScoreRows(const search::Constants& space, const search::HarmonicBank& templates,
+                const float* image, const float* ring_weight, Lanes* log_mass,
+                Lanes* log_row_mass) {
   const Floats d;
   const int terms = 2 * templates.harmonic_end.size();
   const int coefficients = 2 * templates.coefficient_count();
-  const int rings = image.ring_weight.size();
-  const int shifts = image.shift_log_weight.size();
+  const int rings = templates.rings();
+  const int shifts = templates.shift_log_weight.size();
   const int turns = templates.turns;
   AlignedVector<Lanes> amplitudes(terms);
   Vector best_likelihood = Splat(std::numeric_limits<float>::lowest());
@@ -49,15 +55,15 @@ void ScoreAllPoses(const HarmonicTemplates& templates, const HarmonicImage& imag
       Vector norm = hn::Zero(d);
       for (int ring = 0; ring < rings; ++ring) {
         norm = hn::MulAdd(hn::LoadU(d, &templates.ring_power[block * rings + ring][lane]),
-                          Splat(image.ring_weight[ring]), norm);
+                          Splat(ring_weight[ring]), norm);
       }
-      const ContrastIntegral integral(contrast, norm);
+      const weighing::ContrastIntegral integral(space, norm);
       for (int shift = 0; shift < shifts; ++shift) {
         CorrelateHarmonics(templates.harmonic_end, &templates.coefficients[block * coefficients],
-                           lane, &image.coefficients[shift * coefficients], amplitudes.data());
-        const Vector log_weight =
-            hn::LoadU(d, &templates.log_weight[block][lane]) + Splat(image.shift_log_weight[shift]);
-        Lanes* out = &scores.log_mass[int64_t{block} * turns * shifts + shift];
+                           lane, &image[shift * coefficients], amplitudes.data());
+        const Vector log_weight = hn::LoadU(d, &templates.log_weight[block][lane]) +
+                                  Splat(templates.shift_log_weight[shift]);
+        Lanes* out = &log_mass[int64_t{block} * turns * shifts + shift];
         const auto score = [&](int turn, Vector correlation) HWY_ATTR {
           const Vector likelihood = integral(correlation);
           best_likelihood = hn::Max(best_likelihood, likelihood);
@@ -82,13 +88,12 @@ void ScoreAllPoses(const HarmonicTemplates& templates, const HarmonicImage& imag
         }
       }
       for (int64_t row = int64_t{block} * turns; row < int64_t{block + 1} * turns; ++row) {
-        const auto [largest, sum] = SumExp(std::span(&scores.log_mass[row * shifts], shifts), lane);
-        hn::StoreU(largest + hn::Log(d, hn::Max(sum, Splat(1))), d,
-                   &scores.log_row_mass[row][lane]);
+        const auto [largest, sum] = SumExp(std::span(&log_mass[row * shifts], shifts), lane);
+        hn::StoreU(largest + hn::Log(d, hn::Max(sum, Splat(1))), d, &log_row_mass[row][lane]);
       }
     }
   }
-  scores.peak_log_likelihood = MaxOf(best_likelihood);
+  return MaxOf(best_likelihood);
 }
 
 }  // namespace thaw::cpu::HWY_NAMESPACE
@@ -97,13 +102,33 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace thaw::cpu {
 
-HWY_EXPORT(ScoreAllPoses);
+HWY_EXPORT(ScoreRows);
 
-void ScoreAllPoses(const HarmonicTemplates& templates, const HarmonicImage& image,
-                   std::span<const ContrastComponent> contrast, CoarseScores& scores) {
-  scores.log_row_mass.resize(templates.view_blocks() * templates.turns);
-  scores.log_mass.resize(scores.log_row_mass.size() * image.shift_log_weight.size());
-  HWY_DYNAMIC_DISPATCH(ScoreAllPoses)(templates, image, contrast, scores);
+search::FirstScores ScoreAllPoses(const search::Constants& space, const search::HarmonicBank& bank,
+                                  const ImageSamples& image) {
+  const int points = bank.ring_of_point.size();
+  const int shifts = bank.shift_log_weight.size();
+  const int columns = 2 * bank.coefficient_count();
+  std::vector<float> ring_weight(bank.rings());
+  std::vector<std::complex<float>> shifted(bank.ramps.size());
+  for (int point = 0; point < points; ++point) {
+    ring_weight[bank.ring_of_point[point]] += image.weight[point];
+    const std::complex<float> value(image.real[point], image.imaginary[point]);
+    for (int i = point; i < shifts * points; i += points) shifted[i] = bank.ramps[i] * value;
+  }
+  std::vector<float> coefficients(shifts * columns);
+  if (columns > 0) {
+    Multiply(shifts, columns, 2 * points, reinterpret_cast<const float*>(shifted.data()),
+             bank.projection.data(), coefficients.data());
+  }
+
+  thread_local AlignedVector<Lanes> log_mass;
+  thread_local AlignedVector<Lanes> log_row_mass;
+  log_row_mass.resize(bank.view_blocks() * bank.turns);
+  log_mass.resize(log_row_mass.size() * shifts);
+  const float peak = HWY_DYNAMIC_DISPATCH(ScoreRows)(
+      space, bank, coefficients.data(), ring_weight.data(), log_mass.data(), log_row_mass.data());
+  return {log_mass.front().data(), shifts * kLanes, kLanes, log_row_mass, peak};
 }
 
 }  // namespace thaw::cpu

@@ -4,32 +4,20 @@
 
 #include <span>
 
-#include "worker/compute/lanes.h"
-#include "worker/physics/priors.h"
+#include "worker/compute/search/team.h"
 
 namespace thaw::cpu {
 
-// How far each lane's model was moved when its grid was built, in Å.
-struct LaneOffsets {
-  Lanes x{}, y{}, z{};
-};
-
-// Fills batch.log_mass, with contrast integrated out. Returns the largest log-likelihood, which
-// leaves out the priors on pose.
-float Weigh(std::span<const ContrastComponent> contrast, const ShiftPrior& shift_prior,
-            const LaneOffsets& offsets, PoseBatch& batch);
-
-struct LogSum {
-  Lanes total;  // log Σ exp(value); −∞ if there are none.
-  Lanes largest;
-};
+// Fills in the masses from an orientation on. Returns their largest log-likelihood.
+float Weigh(const search::Constants& space, const search::Frontier& frontier,
+            int first_orientation);
 
 LogSum LogSumExp(std::span<const Lanes> values);
 
 // Per row, the largest over lanes of min(1, exp(value − reference)).
-void LargestShares(std::span<const Lanes> values, const Lanes& reference, std::span<float> shares);
+void LargestShares(std::span<const Lanes> values, const Lanes& reference, float* shares);
 
 // For each value, min(1, exp(value − reference)).
-void Shares(std::span<const Lanes> values, float reference, std::span<Lanes> shares);
+void Shares(std::span<const Lanes> values, float reference, Lanes* shares);
 
 }  // namespace thaw::cpu

@@ -3,11 +3,12 @@
 #include <span>
 #include <vector>
 
-#include "worker/compute/lanes.h"
+#include "worker/compute/search/team.h"
+#include "worker/compute/slice_cache.h"
 
 namespace thaw::cpu {
 
-// A batch's unfinished poses, arranged so that each view is cut once, and each variant of the
+// A frontier's poses past `from`, arranged so that each view is cut once, and each variant of the
 // image (a turn with a shift) is made once.
 class Schedule {
  public:
@@ -23,15 +24,18 @@ class Schedule {
     int cell, turn, variant;
   };
   struct View {
-    int view;
+    const Rotation* rotation;
+    int cache_key;
     std::span<const Norm> norms;
     std::span<const Cell> cells;
   };
 
-  explicit Schedule(const PoseBatch& batch);
+  // `cache` may be null.
+  Schedule(const search::Frontier& frontier, const search::Counts& from, SliceCache* cache);
   Schedule(const Schedule&) = delete;
   Schedule& operator=(const Schedule&) = delete;
 
+  SliceCache* cache;
   std::vector<Turn> turns;
   std::vector<Shift> variant_shifts;
   std::vector<View> views;

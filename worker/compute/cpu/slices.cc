@@ -7,7 +7,6 @@
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
 #include "worker/compute/cpu/trilinear-inl.h"
-#include "worker/compute/slice_cache.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace thaw::cpu::HWY_NAMESPACE {
@@ -35,7 +34,7 @@ void Turn(const FilteredImage& image, const Frequencies& frequencies, int chunk,
     hn::StoreU(ky, d, &turned.ky[i]);
     hn::StoreU(sign, d, &signs[i]);
     const auto split = [&](Vector frequency, int first, Vector scale) HWY_ATTR {
-      const Vector position = frequency * sign * Splat(image.period_angstrom);
+      const Vector position = frequency * sign * Splat(image.layout.period_angstrom);
       const Vector floor = hn::Floor(position);
       const Vector t = position - floor;
       hn::StoreU(Polynomial(t, 1.0F, -3.0F, 3.0F, -1.0F) * scale, d, &spline[first][i]);
@@ -46,14 +45,15 @@ void Turn(const FilteredImage& image, const Frequencies& frequencies, int chunk,
     };
     const IntVector x = split(kx, 0, hn::LoadU(d, &frequencies.area[start + i]));
     const IntVector y = split(ky, 4, Splat(1.0F / 36));
-    hn::StoreU(y * hn::Set(Ints(), image.radius + 2) + x + hn::Set(Ints(), image.Index(-1, -1)),
+    hn::StoreU(y * hn::Set(Ints(), image.layout.radius + 2) + x +
+                   hn::Set(Ints(), image.layout.Index(-1, -1)),
                Ints(), &corner[i]);
   }
 
   // Four knots of a row fill as many lanes as sixteen models do.
   const hn::Full128<float> knot;
   alignas(64) float columns[kChunk][kLanes];
-  const int row = 4 * (image.radius + 2);
+  const int row = 4 * (image.layout.radius + 2);
   for (int i = 0; i < kChunk; ++i) {
     const float* first = &image.knots[corner[i]].real;
     THAW_UNROLL
@@ -123,15 +123,16 @@ HWY_INLINE void ShiftAndRound(const TurnedChunk& turned, const Shift& shift, flo
 class PlannedSlice {
  public:
   HWY_INLINE void Plan(const FourierGrid& grid, const Frequencies& frequencies, int chunk,
-                       const PoseBatch& batch, int view) {
+                       const Schedule& schedule, size_t index) {
+    const Schedule::View& view = schedule.views[index];
     grid_ = &grid;
-    cache_ = batch.cache;
-    key_ = batch.cache_keys[view];
+    cache_ = schedule.cache;
+    key_ = view.cache_key;
     chunk_ = chunk;
     fetched_ = 0;
     cached_ = cache_ != nullptr ? cache_->Find(key_, chunk) : nullptr;
     if (cached_ != nullptr) return;
-    Locate(grid, &frequencies.x[chunk * kChunk], &frequencies.y[chunk * kChunk], batch.views[view],
+    Locate(grid, &frequencies.x[chunk * kChunk], &frequencies.y[chunk * kChunk], *view.rotation,
            stencils_);
   }
 
@@ -257,7 +258,7 @@ HWY_INLINE void AddNorm(const Lanes* power, const float* weight, const Lanes& gr
 
 void AddCorrelations(const FourierGrid& grid, const Frequencies& frequencies,
                      const FilteredImage& image, const Schedule& schedule, int chunk,
-                     PoseBatch& batch) {
+                     search::Frontier& frontier) {
   thread_local AlignedVector<TurnedChunk> turned;
   thread_local Rounded rounded;
   turned.resize(std::max(turned.size(), schedule.turns.size()));
@@ -276,12 +277,12 @@ void AddCorrelations(const FourierGrid& grid, const Frequencies& frequencies,
   PlannedSlice planned[2];
   SliceCache::Tile scratch;
   alignas(64) Lanes power[kChunk];
-  planned[0].Plan(grid, frequencies, chunk, batch, schedule.views.front().view);
+  planned[0].Plan(grid, frequencies, chunk, schedule, 0);
   for (size_t v = 0; v < schedule.views.size(); ++v) {
     const Schedule::View& view = schedule.views[v];
     PlannedSlice& next = planned[(v + 1) % 2];
     const bool last = v + 1 == schedule.views.size();
-    if (!last) next.Plan(grid, frequencies, chunk, batch, schedule.views[v + 1].view);
+    if (!last) next.Plan(grid, frequencies, chunk, schedule, v + 1);
     const int steps = 1 + view.norms.size() / 2 + view.cells.size() / 8;
     const auto prefetch = [&]() HWY_ATTR {
       if (!last) next.Prefetch(kChunk / steps + 1);
@@ -292,9 +293,9 @@ void AddCorrelations(const FourierGrid& grid, const Frequencies& frequencies,
     Square(slice, power);
     for (const Schedule::Norm& norm : view.norms) {
       prefetch();
-      AddNorm(power, turned[norm.turn].weight.data(), grid.unit, batch.norm[norm.orientation]);
+      AddNorm(power, turned[norm.turn].weight.data(), grid.unit, frontier.norm[norm.orientation]);
     }
-    CorrelateAll(slice, grid.unit, rounded, view.cells, batch.correlation.data(), prefetch);
+    CorrelateAll(slice, grid.unit, rounded, view.cells, frontier.correlation, prefetch);
   }
 }
 
@@ -336,8 +337,8 @@ HWY_EXPORT(CutSlice);
 
 void AddCorrelations(const FourierGrid& grid, const Frequencies& frequencies,
                      const FilteredImage& image, const Schedule& schedule, int chunk,
-                     PoseBatch& batch) {
-  HWY_DYNAMIC_DISPATCH(AddCorrelations)(grid, frequencies, image, schedule, chunk, batch);
+                     search::Frontier& frontier) {
+  HWY_DYNAMIC_DISPATCH(AddCorrelations)(grid, frequencies, image, schedule, chunk, frontier);
 }
 
 ImageSamples SampleImage(const FilteredImage& image, const Frequencies& frequencies) {

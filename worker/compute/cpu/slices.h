@@ -14,7 +14,7 @@ namespace thaw::cpu {
 // thin ring, so neighbouring views cut the same voxels while they are still in the cache.
 void AddCorrelations(const FourierGrid& grid, const Frequencies& frequencies,
                      const FilteredImage& image, const Schedule& schedule, int chunk,
-                     PoseBatch& batch);
+                     search::Frontier& frontier);
 
 ImageSamples SampleImage(const FilteredImage& image, const Frequencies& frequencies);
 

@@ -13,7 +13,6 @@
 #include "hwy/contrib/math/math-inl.h"
 #include "hwy/highway.h"
 #include "worker/compute/lanes.h"
-#include "worker/physics/priors.h"
 
 #define THAW_UNROLL _Pragma("GCC unroll 16")
 
@@ -67,14 +66,6 @@ HWY_INLINE ScaledSum SumExp(std::span<const Lanes> values, int lane) {
   return total;
 }
 
-// log(exp(a) + exp(b)) within 0.013, at a fifth of the exact cost.
-HWY_INLINE Vector LogAddExp(Vector a, Vector b) {
-  const Vector closeness =
-      hn::Max(hn::NegMulAdd(hn::Abs(a - b), Splat(1 / 5.8F), Splat(1)), Splat(0));
-  const Vector squared = closeness * closeness;
-  return hn::MulAdd(squared * squared, Splat(0.693147F), hn::Max(a, b));
-}
-
 struct CosSin {
   Vector cos, sin;
 };
@@ -89,46 +80,6 @@ HWY_INLINE CosSin CosSinOfTurns(Vector turns) {
       Polynomial(x2, 1.0F, -0.5F, 1.0F / 24, -1.0F / 720, 1.0F / 40320, -1.0F / 3628800);
   return {hn::NegMulAdd(sin + sin, sin, Splat(1)), (sin + sin) * cos};
 }
-
-// log ∫ exp(a·c − a²·N/2) p(a) da for a template of squared norm N and correlation c. A Gaussian
-// of mean μ and variance v gives (v·c² + 2μ·c − N·μ²) / (2(1 + N·v)) − ½ log(1 + N·v).
-class ContrastIntegral {
- public:
-  HWY_INLINE ContrastIntegral(std::span<const ContrastComponent> mixture, Vector norm) {
-    const Vector power = hn::Max(norm, Splat(0));
-    THAW_UNROLL
-    for (int j = 0; j < kContrastComponents; ++j) {
-      const auto [weight, mean, sigma] = mixture[j];
-      const Vector shrink = Splat(1) / hn::MulAdd(power, Splat(sigma * sigma), Splat(1));
-      terms_[j] = {.floor = Splat(-mean / (sigma * sigma)),
-                   .constant = Splat(0.5F) * (hn::Log(Floats(), shrink * Splat(weight * weight)) -
-                                              power * shrink * Splat(mean * mean)),
-                   .linear = shrink * Splat(mean),
-                   .quadratic = shrink * Splat(sigma * sigma / 2)};
-    }
-  }
-
-  HWY_INLINE Vector operator()(Vector correlation) const {
-    Vector total = terms_[0](correlation);
-    THAW_UNROLL
-    for (int j = 1; j < kContrastComponents; ++j) total = LogAddExp(total, terms_[j](correlation));
-    return total;
-  }
-
- private:
-  struct Term {
-    HWY_INLINE Vector operator()(Vector correlation) const {
-      const Vector c = hn::Max(correlation, floor);
-      return hn::MulAdd(hn::MulAdd(quadratic, c, linear), c, constant);
-    }
-
-    // Below this correlation the parabola would rise again, on the strength of negative contrast.
-    Vector floor;
-    Vector constant, linear, quadratic;
-  };
-
-  Term terms_[kContrastComponents];
-};
 
 }  // namespace thaw::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

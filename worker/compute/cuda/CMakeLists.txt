@@ -1,6 +1,7 @@
 # A family adds its file here. The tests compile the same list for the host.
 set(sources
   gpu.cc
+  pose_search.cu
   primitives.cu
   stream.cc
 )

@@ -13,8 +13,107 @@ namespace {
 // The rest of the information would cost half as much again to compute.
 constexpr double kInformationKept = 0.98;
 
-// Shells are dropped only if together they lose this many deviations.
+// Shells are dropped, and the B-factor changed, only for a gain of this many deviations.
 constexpr double kSignificance = 3;
+// Models of equal sharpness but other shapes can seem to differ by this many nats of amplitude.
+constexpr double kSlightBlur = 0.3;
+
+double Decay(double b_factor_angstrom2, double shell, double box_angstrom) {
+  return b_factor_angstrom2 / 4 * std::pow(shell / box_angstrom, 2);
+}
+
+// From the slope of the logarithm of each model's power, over the first one's, against k².
+std::vector<double> BlurOfModels(const std::vector<std::vector<double>>& powers,
+                                 double box_angstrom) {
+  std::vector<double> blur;
+  double edge_decay = 0;
+  for (const std::vector<double>& power : powers) {
+    double total = 0, x = 0, y = 0, xx = 0, xy = 0;
+    for (size_t shell = 1; shell < power.size(); ++shell) {
+      if (power[shell] <= 0 || powers[0][shell] <= 0) continue;
+      const double weight = std::min(power[shell], powers[0][shell]) * shell * shell;
+      const double decay = Decay(1, shell, box_angstrom);
+      const double loss = std::log(powers[0][shell] / power[shell]) / 2;
+      total += weight, x += weight * decay, y += weight * loss;
+      xx += weight * decay * decay, xy += weight * decay * loss;
+    }
+    const double spread = xx * total - x * x;
+    blur.push_back(spread > 0 ? (xy * total - x * y) / spread : 0);
+    if (blur.size() == 1 && spread > 0) edge_decay = (x + 2 * std::sqrt(spread)) / total;
+  }
+  const double least = std::ranges::min(blur);
+  for (double& value : blur) value = (value - least) * edge_decay > kSlightBlur ? value - least : 0;
+  return blur;
+}
+
+// The particles' evidence, were the B-factor of the sharpest model changed.
+class ChangedDetail {
+ public:
+  ChangedDetail(std::span<const DetailEvidence> particles, double box_angstrom)
+      : particles_(particles), box_angstrom_(box_angstrom) {}
+
+  // Calls visit(shell, evidence), where each particle has the contrast that then suits it best.
+  // Returns the mean of those contrasts, relative to that of the evidence.
+  double ForEachShell(double change_angstrom2, size_t last_shell, const auto& visit) const {
+    ShellEvidence all;
+    std::vector<ShellEvidence> changed(last_shell + 1);
+    for (const DetailEvidence& particle : particles_) {
+      ShellEvidence sum;
+      for (size_t shell = 0; shell <= last_shell; ++shell) {
+        const double factor = std::exp(
+            -Decay(change_angstrom2 - particle.model_blur_angstrom2, shell, box_angstrom_));
+        changed[shell] = {factor * particle.shells[shell].correlation,
+                          factor * factor * particle.shells[shell].norm};
+        sum += changed[shell];
+      }
+      if (sum.correlation <= 0 || sum.norm <= 0) continue;
+      const double contrast = sum.correlation / sum.norm;
+      for (size_t shell = 0; shell <= last_shell; ++shell) {
+        visit(shell, ShellEvidence{contrast * changed[shell].correlation,
+                                   contrast * contrast * changed[shell].norm});
+      }
+      all += sum;
+    }
+    return all.norm > 0 ? all.correlation / all.norm : 1;
+  }
+
+  // The change that raises the likelihood most, or 0 if that is not significant.
+  double BestChange(double present_angstrom2, size_t last_shell) const {
+    const auto log_likelihood = [&](double change) {
+      double total = 0;
+      ForEachShell(change, last_shell, [&](size_t, ShellEvidence shell) { total += shell.Gain(); });
+      return total;
+    };
+    // The last shell's amplitude may change by up to a factor of e⁴ at a time.
+    const double step = 0.1 / Decay(1, last_shell, box_angstrom_);
+    double best = 0;
+    double highest = log_likelihood(0) + kSignificance * kSignificance / 2;
+    for (int steps = -40; steps <= 40; ++steps) {
+      const double change = std::max(steps * step, -present_angstrom2);
+      if (const double value = log_likelihood(change); value > highest)
+        highest = value, best = change;
+    }
+    return best;
+  }
+
+ private:
+  std::span<const DetailEvidence> particles_;
+  double box_angstrom_;
+};
+
+size_t SupportedShell(std::span<const ShellEvidence> shells) {
+  size_t supported = shells.size() - 1;
+  double largest_loss = 0;
+  ShellEvidence beyond;
+  for (size_t shell = shells.size() - 1; shell > 1; --shell) {
+    beyond += shells[shell];
+    if (-beyond.Gain() > std::max(largest_loss, kSignificance * std::sqrt(2 * beyond.norm))) {
+      largest_loss = -beyond.Gain();
+      supported = shell - 1;
+    }
+  }
+  return supported;
+}
 
 }  // namespace
 
@@ -40,6 +139,7 @@ absl::StatusOr<ModelSpectra> MeasureModelSpectra(const Settings& settings, const
       ModelThreads(settings)));
 
   ModelSpectra spectra{std::vector<double>(radius + 1), std::vector<double>(radius + 1)};
+  std::vector<std::vector<double>> powers(listed.size(), spectra.power);
   std::vector<int> count(radius + 1);
   size_t point = 0;
   for (const auto& [width, height, depth] : planes) {
@@ -52,6 +152,7 @@ absl::StatusOr<ModelSpectra> MeasureModelSpectra(const Settings& settings, const
             const std::complex<double> value = transforms[index][point];
             const std::complex<double> previous = transforms[index > 0 ? index - 1 : 0][point];
             ++count[shell];
+            powers[index][shell] += std::norm(value);
             spectra.power[shell] += std::norm(value);
             spectra.difference_power[shell] += std::norm(value - previous);
           }
@@ -69,6 +170,7 @@ absl::StatusOr<ModelSpectra> MeasureModelSpectra(const Settings& settings, const
     spectra.power[shell] *= points;
     spectra.difference_power[shell] *= points;
   }
+  spectra.blur_angstrom2 = BlurOfModels(powers, box_angstrom);
   return spectra;
 }
 
@@ -81,18 +183,28 @@ int InformativeShell(const ModelSpectra& spectra, std::span<const double> gain) 
   return shell;
 }
 
-int SupportedShell(std::span<const ShellEvidence> shells) {
-  int supported = shells.size() - 1;
-  double largest_loss = 0;
-  ShellEvidence beyond;
-  for (int shell = shells.size() - 1; shell > 0; --shell) {
-    beyond = {beyond.gain + shells[shell].gain, beyond.variance + shells[shell].variance};
-    if (-beyond.gain > std::max(largest_loss, kSignificance * std::sqrt(beyond.variance))) {
-      largest_loss = -beyond.gain;
-      supported = shell - 1;
+DetailFit FitDetail(std::span<const DetailEvidence> particles, double present_b_factor_angstrom2,
+                    double box_angstrom, bool may_drop_shells) {
+  const ChangedDetail detail(particles, box_angstrom);
+  size_t last_shell = particles.front().shells.size() - 1;
+  double change = detail.BestChange(present_b_factor_angstrom2, last_shell);
+  if (may_drop_shells) {
+    std::vector<ShellEvidence> shells(last_shell + 1);
+    detail.ForEachShell(change, last_shell,
+                        [&](size_t shell, ShellEvidence evidence) { shells[shell] += evidence; });
+    last_shell = SupportedShell(shells);
+    if (last_shell + 1 < shells.size()) {
+      change = detail.BestChange(present_b_factor_angstrom2, last_shell);
     }
   }
-  return supported;
+  const double contrast = detail.ForEachShell(change, last_shell, [](size_t, ShellEvidence) {});
+  ShellEvidence unchanged;
+  for (const DetailEvidence& particle : particles) {
+    for (size_t shell = 0; shell <= last_shell; ++shell) unchanged += particle.shells[shell];
+  }
+  const bool rescale = change != 0 && unchanged.correlation > 0;
+  return {present_b_factor_angstrom2 + change,
+          rescale ? contrast * unchanged.norm / unchanged.correlation : 1, last_shell};
 }
 
 }  // namespace thaw::likelihood

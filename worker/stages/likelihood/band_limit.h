@@ -15,6 +15,8 @@ struct ModelSpectra {
   std::vector<double> power;
   // Of the difference between consecutive models. For a single model, of its gradient.
   std::vector<double> difference_power;
+  // Per model: the B-factor that would make the sharpest one as blurred. 0 where that is slight.
+  std::vector<double> blur_angstrom2;
 };
 
 absl::StatusOr<ModelSpectra> MeasureModelSpectra(const Settings& settings, const Models& models,
@@ -24,14 +26,33 @@ absl::StatusOr<ModelSpectra> MeasureModelSpectra(const Settings& settings, const
 // of CTF² over noise power, by shell.
 int InformativeShell(const ModelSpectra& spectra, std::span<const double> gain);
 
-// What one shell adds to the log-likelihood of the particles' best poses.
+// Sums over one shell, in units of the noise, of an image times its best projection and of that
+// projection squared.
 struct ShellEvidence {
-  double gain = 0;
-  double variance = 0;
+  // What the shell adds to the log-likelihood.
+  double Gain() const { return 2 * correlation - norm; }
+  void operator+=(const ShellEvidence& more) { correlation += more.correlation, norm += more.norm; }
+
+  double correlation = 0;
+  double norm = 0;
 };
 
-// The last shell worth including. Shells lower the likelihood where the images have less than half
-// the detail that the models claim, as when atoms meet blurred or filtered images.
-int SupportedShell(std::span<const ShellEvidence> shells);
+struct DetailEvidence {
+  std::vector<ShellEvidence> shells;
+  double model_blur_angstrom2 = 0;  // Of the best model.
+};
+
+struct DetailFit {
+  double b_factor_angstrom2 = 0;
+  double contrast_factor = 1;  // Makes up for the change of B-factor.
+  size_t last_shell = 0;       // That is worth including.
+};
+
+// Detail that the images lack favours whichever model has least of it, and turns the posterior over
+// poses into needles that no search can find. So the sharpest model is blurred until the images
+// bear it out, and shells where they still have under half of it are dropped if `may_drop_shells`.
+// A best pose fits some of the noise, so this errs on the side of detail.
+DetailFit FitDetail(std::span<const DetailEvidence> particles, double present_b_factor_angstrom2,
+                    double box_angstrom, bool may_drop_shells);
 
 }  // namespace thaw::likelihood

@@ -8,13 +8,18 @@
 #include <atomic>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "proto/status_macros.h"
+#include "worker/compute/cpu/pose_search.h"
 #include "worker/compute/parallel.h"
-#include "worker/imaging/spectrum.h"
+#include "worker/compute/spectrum.h"
+#include "worker/imaging/symmetry.h"
+#include "worker/physics/log_sum.h"
 #include "worker/stages/likelihood/band_limit.h"
 #include "worker/stages/likelihood/particle_search.h"
 #include "worker/stages/likelihood/prior_fit.h"
+#include "worker/stages/likelihood/search_plan.h"
 
 namespace thaw::likelihood {
 namespace {
@@ -30,6 +35,10 @@ constexpr std::array<Round, 3> kOpeningRounds = {{{0, 0.08, 1.5}, {1, 0.12, 2}, 
 // Later rounds widen the band by this much, until the data or the models end it. Detail that the
 // images lack makes a search slow, so it is best found out a little at a time.
 constexpr double kBandGrowth = 1.5;
+// The last round is repeated, at most so often, while it changes the amplitude at the band's edge
+// by so many nats.
+constexpr int kMostRepeats = 3;
+constexpr double kSettledDecay = 0.25;
 constexpr int kFewestParticles = 24;
 // Evenly spaced models stand for a longer list.
 constexpr int kMostModels = kLanes;
@@ -52,7 +61,7 @@ struct Finding {
   double log_evidence = 0;
   ParticleDraws draws;
   std::vector<double> residual_power;  // By shell.
-  std::vector<ShellEvidence> shells;
+  DetailEvidence detail;
   size_t observation = 0;
   double defocus_change_angstrom = 0;
 };
@@ -92,9 +101,8 @@ class Calibrator {
       powers.push_back(ShellPower(observation.spectrum));
     }
     learned_.noise_spectrum = FitNoise(powers);
-    highest_band_ = settings.band_limit_angstrom ? std::min(1 / *settings.band_limit_angstrom,
-                                                            survey_.highest_band_per_angstrom)
-                                                 : InformativeBand();
+    supported_band_ = survey_.highest_band_per_angstrom;
+    highest_band_ = WantedBand();
     for (const double signal : {3, 9, 27}) {
       const double contrast = signal / TemplateNorm();
       learned_.contrast.push_back({1.0 / 3, contrast, 0.4 * contrast});
@@ -112,6 +120,7 @@ class Calibrator {
     const auto count_search = [&] { return progress(std::min(++done / searches, 1.0)); };
 
     double built_band = 0;
+    int repeats = 0;
     for (Round round = Opening(0);; round = RoundAfter(round)) {
       learned_.band_limit_angstrom = 1 / round.band_per_angstrom;
       if (round.band_per_angstrom > built_band) {
@@ -122,24 +131,29 @@ class Calibrator {
         blocks_.clear();
         THAW_ASSIGN_OR_RETURN(blocks_, BuildBlocks(settings_, models, survey_, listed, built_band));
       }
-      THAW_ASSIGN_OR_RETURN(
-          const SearchSpace space,
-          SearchSpace::Create(settings_, learned_, survey_, blocks_, kCacheBytes));
-      THAW_ASSIGN_OR_RETURN(std::vector<Finding> findings, Examine(space, round, count_search));
+      THAW_ASSIGN_OR_RETURN(const search::Plan plan,
+                            PlanSearch(settings_, learned_, survey_, blocks_, kCacheBytes));
+      const cpu::PoseSearcher searcher(plan);
+      THAW_ASSIGN_OR_RETURN(std::vector<Finding> findings, Examine(searcher, round, count_search));
       if (round.number == 0) {
         FlipContrast();
-        THAW_ASSIGN_OR_RETURN(std::vector<Finding> flipped, Examine(space, round, count_search));
+        THAW_ASSIGN_OR_RETURN(std::vector<Finding> flipped, Examine(searcher, round, count_search));
         if (LogEvidence(flipped) > LogEvidence(findings)) {
           findings = std::move(flipped);
         } else {
           FlipContrast();
         }
       }
-      Learn(space, findings);
+      const double b_factor = learned_.b_factor_angstrom2;
+      Learn(plan.tables, findings);
       if (settings_.defocus) NarrowDefocus(findings);
-      if (round.share_of_subset == 1) break;
+      if (round.share_of_subset < 1) continue;
+      const double change = std::abs(learned_.b_factor_angstrom2 - b_factor);
+      if (change / 4 * highest_band_ * highest_band_ < kSettledDecay || ++repeats > kMostRepeats) {
+        learned_.band_limit_angstrom = 1 / std::min(highest_band_, round.band_per_angstrom);
+        break;
+      }
     }
-    learned_.band_limit_angstrom = 1 / highest_band_;
     for (const double share : {0.05, 0.5, 0.95}) {
       learned_.signal_to_noise.push_back(ContrastQuantile(learned_.contrast, share) *
                                          TemplateNorm());
@@ -173,7 +187,7 @@ class Calibrator {
   std::vector<double> Gain() const {
     std::vector<double> gain(spectra_.power.size());
     for (const Observation& observation : observations_) {
-      const CtfFunction transfer(observation.particle.ctf);
+      const CtfFunction transfer(QueryFor(settings_, learned_, observation.particle).ctf);
       for (size_t shell = 0; shell < gain.size(); ++shell) {
         gain[shell] += std::pow(transfer(shell / box_angstrom_, 0), 2) /
                        (observations_.size() * learned_.noise_spectrum[shell]);
@@ -189,9 +203,12 @@ class Calibrator {
                                         Gain().begin(), 0.0));
   }
 
-  double InformativeBand() const {
-    return std::clamp((InformativeShell(spectra_, Gain()) + 0.5) / box_angstrom_,
-                      CoarseBand(survey_), survey_.highest_band_per_angstrom);
+  double WantedBand() const {
+    if (settings_.band_limit_angstrom) {
+      return std::min(1 / *settings_.band_limit_angstrom, supported_band_);
+    }
+    const double informative = (InformativeShell(spectra_, Gain()) + 0.5) / box_angstrom_;
+    return std::min(std::max(informative, CoarseBand(survey_)), supported_band_);
   }
 
   // The first round has searched all the prior on defocus; the others look near what it found.
@@ -217,35 +234,51 @@ class Calibrator {
     return total;
   }
 
-  absl::StatusOr<std::vector<Finding>> Examine(const SearchSpace& space, const Round& round,
+  absl::StatusOr<std::vector<Finding>> Examine(const cpu::PoseSearcher& searcher,
+                                               const Round& round,
                                                absl::FunctionRef<bool()> count_search) const {
     const auto lattice = FrequencyLattice::Square(box_angstrom_, 1 / learned_.band_limit_angstrom);
     std::vector<Finding> findings(ParticlesIn(round));
     THAW_RETURN_IF_ERROR(ParallelFor(findings.size(), [&](int index) {
       // Spread over the subset, in case it comes in the table's order.
-      findings[index] = ExamineOne(space, lattice, round.number,
+      findings[index] = ExamineOne(searcher, lattice, round.number,
                                    observations_[index * observations_.size() / findings.size()]);
       return count_search() ? absl::OkStatus() : absl::CancelledError("cancelled");
     }));
     return findings;
   }
 
-  Finding ExamineOne(const SearchSpace& space, const FrequencyLattice& lattice, uint64_t round,
-                     const Observation& observation) const {
+  ParticleIntegral ExploreDefocus(const cpu::PoseSearcher& searcher, const Observation& observation,
+                                  search::Query query) const {
+    query.effort = kExploringEffort;
+    const auto integrate = [&](std::span<const search::Query> queries) {
+      std::vector<search::Integral> integrals(queries.size());
+      std::ranges::transform(queries, integrals.begin(), [&](const search::Query& one) {
+        return searcher.IntegrateOne(observation.spectrum, one, nullptr);
+      });
+      return integrals;
+    };
+    return IntegrateParticles(settings_.defocus, {&query, 1}, integrate)->front();
+  }
+
+  Finding ExamineOne(const cpu::PoseSearcher& searcher, const FrequencyLattice& lattice,
+                     uint64_t round, const Observation& observation) const {
     const Particle& particle = observation.particle;
     std::seed_seq key{settings_.seed, settings_.seed >> 32, static_cast<uint64_t>(particle.row),
                       round};
-    Draws draws{std::vector<Hypothesis>(kDrawsPerParticle), std::mt19937_64(key)};
-    const ParticleIntegral integral =
-        IntegrateParticle(space, observation.spectrum, particle, &draws);
-    const std::vector<double>& logs = integral.poses.log_likelihood;
-    Finding finding{std::accumulate(logs.begin(), logs.end(), -HUGE_VAL, LogAddExp),
+    cpu::Draws draws{std::vector<Hypothesis>(kDrawsPerParticle), std::mt19937_64(key)};
+    search::Query query = QueryFor(settings_, learned_, particle);
+    const ParticleIntegral explored =
+        settings_.defocus ? ExploreDefocus(searcher, observation, query) : ParticleIntegral{};
+    query.ctf = WithDefocusChange(query.ctf, explored.defocus_change_angstrom);
+    const search::Integral integral = searcher.IntegrateOne(observation.spectrum, query, &draws);
+    const std::vector<float>& logs = (settings_.defocus ? explored.poses : integral).log_likelihood;
+    Finding finding{std::accumulate(logs.begin(), logs.end(), -HUGE_VAL, LogAddExp<double>),
                     std::move(draws.hypotheses)};
 
-    const Ctf ctf = WithDefocusChange(particle.ctf, integral.defocus_change_angstrom);
     const auto for_each_frequency = [&](const Hypothesis& hypothesis, const auto& visit) {
       const std::vector<std::complex<float>> projection =
-          Project(blocks_.front(), hypothesis.model, lattice, hypothesis.pose, ctf);
+          Project(blocks_.front(), hypothesis.model, lattice, hypothesis.pose, query.ctf);
       const float contrast = MeanContrast(hypothesis, learned_.contrast);
       for (size_t i = 1;
            i < projection.size() && lattice.Magnitude(i) <= hypothesis.band_per_angstrom; ++i) {
@@ -260,42 +293,49 @@ class Calibrator {
       SetValue(residual, x, y, image - signal);
     });
     // Detail is judged at the best pose: draws avoid the cells that it has refuted.
-    finding.shells.resize(ShellOf(lattice.points.back().x, lattice.points.back().y) + 1);
-    for_each_frequency(integral.poses.best, [&](int x, int y, auto image, auto signal) {
-      ShellEvidence& shell = finding.shells[ShellOf(x, y)];
+    std::vector<ShellEvidence>& shells = finding.detail.shells;
+    shells.resize(ShellOf(lattice.points.back().x, lattice.points.back().y) + 1);
+    for_each_frequency(integral.peak.best, [&](int x, int y, auto image, auto signal) {
       const double noise = learned_.noise_spectrum[ShellOf(x, y)];
-      shell.gain += (std::norm(image) - std::norm(image - signal)) / noise;
-      shell.variance += 2 * std::norm(signal) / noise;
+      shells[ShellOf(x, y)] +=
+          {(image * std::conj(signal)).real() / noise, std::norm(signal) / noise};
     });
+    finding.detail.model_blur_angstrom2 = spectra_.blur_angstrom2[integral.peak.best.model];
     finding.observation = &observation - observations_.data();
-    finding.defocus_change_angstrom = integral.defocus_change_angstrom;
+    finding.defocus_change_angstrom = explored.defocus_change_angstrom;
     finding.residual_power = ShellPower(residual);
     return finding;
   }
 
-  void Learn(const SearchSpace& space, std::span<const Finding> findings) {
+  void Learn(const search::Constants& space, std::span<const Finding> findings) {
     std::vector<ParticleDraws> draws;
     std::vector<std::vector<double>> residuals;
-    std::vector<ShellEvidence> shells(findings.front().shells.size());
+    std::vector<DetailEvidence> details;
     for (const Finding& finding : findings) {
       draws.push_back(finding.draws);
       residuals.push_back(finding.residual_power);
-      for (size_t shell = 0; shell < shells.size(); ++shell) {
-        shells[shell].gain += finding.shells[shell].gain;
-        shells[shell].variance += finding.shells[shell].variance;
-      }
+      details.push_back(finding.detail);
     }
     learned_.noise_spectrum = FitNoise(residuals);
     learned_.contrast = FitContrast(draws, learned_.contrast);
     const ShiftPrior shifts =
-        FitShifts(draws, space.shift_prior, space.shift_spacing_angstrom / 2.3);
+        FitShifts(draws, space.shift_prior, space.first_level.shift_spacing_angstrom / 2.3);
     learned_.shift_scale_angstrom = shifts.scale_angstrom;
     learned_.shift_degrees_of_freedom = shifts.degrees_of_freedom;
-    const size_t supported = SupportedShell(shells);
-    if (!settings_.band_limit_angstrom && supported + 1 < shells.size()) {
-      highest_band_ = std::min(
-          highest_band_, std::max((supported + 0.5) / box_angstrom_, CoarseBand(survey_) / 3));
+
+    const DetailFit fit = FitDetail(details, learned_.b_factor_angstrom2, box_angstrom_,
+                                    /*may_drop_shells=*/!settings_.band_limit_angstrom);
+    if (fit.last_shell + 1 < details.front().shells.size()) {
+      supported_band_ = std::min(supported_band_, std::max((fit.last_shell + 0.5) / box_angstrom_,
+                                                           CoarseBand(survey_) / 3));
     }
+    for (ContrastComponent& component : learned_.contrast) {
+      component.mean *= fit.contrast_factor;
+      component.sigma *= fit.contrast_factor;
+    }
+    const bool changed = std::exchange(learned_.b_factor_angstrom2, fit.b_factor_angstrom2) !=
+                         fit.b_factor_angstrom2;
+    highest_band_ = changed ? WantedBand() : std::min(highest_band_, supported_band_);
   }
 
   Settings settings_;
@@ -304,7 +344,8 @@ class Calibrator {
   ModelSpectra spectra_;
   std::vector<Observation> observations_;
   std::vector<ModelBlock> blocks_;
-  double highest_band_ = 0;
+  double supported_band_ = 0;  // By the pixels, the voxels and the images.
+  double highest_band_ = 0;    // That is also worth its cost.
   Calibration learned_;
 };
 
@@ -328,7 +369,9 @@ absl::StatusOr<Calibration> Calibrate(const Settings& settings, const Models& mo
   const ImageFft fft(settings.box_pixels);
   std::vector<std::optional<HalfSpectrum>> spectra_of_images(subset.size());
   THAW_RETURN_IF_ERROR(ParallelFor(subset.size(), [&](int index) {
-    spectra_of_images[index] = PrepareSpectrum(settings, 1, fft, subset[index]);
+    spectra_of_images[index] =
+        cpu::PrepareSpectrum(fft, subset[index].image, 1,
+                             QueryFor(settings, {}, subset[index]).prior, settings.pixel_angstrom);
     return absl::OkStatus();
   }));
   std::vector<Observation> observations;

@@ -25,6 +25,8 @@ struct Calibration {
   double shift_scale_angstrom = 0;
   double shift_degrees_of_freedom = 0;
   double band_limit_angstrom = 0;
+  // How much blurrier the images are than the sharpest model; it is added to each CTF's own.
+  double b_factor_angstrom2 = 0;
   // For the report: the 5%, 50% and 95% points of a particle's matched-filter signal over noise.
   std::vector<double> signal_to_noise;
 };

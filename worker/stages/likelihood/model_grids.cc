@@ -6,9 +6,9 @@
 #include "absl/strings/str_format.h"
 #include "proto/status_macros.h"
 #include "worker/compute/parallel.h"
+#include "worker/compute/search/tolerances.h"
 #include "worker/imaging/frequency_lattice.h"
 #include "worker/imaging/symmetry.h"
-#include "worker/stages/likelihood/tolerances.h"
 
 namespace thaw::likelihood {
 namespace {
@@ -71,7 +71,7 @@ absl::StatusOr<Survey> SurveyModels(const Settings& settings, const Models& mode
   const auto measure = [&](int model) -> absl::Status {
     THAW_ASSIGN_OR_RETURN(const Volume map, models.load(model));
     BodyShape& shape = survey.shapes[model] =
-        MeasureBody(map, Tolerances(settings.effort).neglected_density);
+        MeasureBody(map, search::Tolerances(settings.effort).neglected_density);
     if (shape.radius_angstrom == 0) {
       return absl::InvalidArgumentError(models.names[model] + ": the model has no density");
     }
@@ -101,8 +101,8 @@ absl::StatusOr<Survey> SurveyModels(const Settings& settings, const Models& mode
   survey.radius_angstrom = std::max(survey.radius_angstrom, 2 / band);
   while (Projector::Bytes(survey.ExtentFor(band)) > settings.template_bytes) band *= 0.99;
   survey.highest_band_per_angstrom = band;
-  survey.spare_bytes =
-      std::min(Tolerances(settings.effort).spare_grid_bytes, settings.template_bytes / 8);
+  survey.spare_bytes = std::min<double>(search::Tolerances(settings.effort).spare_grid_bytes,
+                                        settings.template_bytes / 8);
   return survey;
 }
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "worker/compute/cpu/masses.h"
+#include "worker/compute/search/space.h"
 #include "worker/imaging/projector.h"
 #include "worker/stages/likelihood/problem.h"
 
@@ -38,7 +38,7 @@ absl::StatusOr<Volume> LoadBody(const Models& models, const Survey& survey, int 
 struct ModelBlock {
   int first_model = 0;
   int model_count = 0;
-  cpu::LaneOffsets offsets;
+  search::LaneOffsets offsets;
   Projector projector;
 };
 

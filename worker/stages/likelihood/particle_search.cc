@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
-#include "worker/imaging/spectrum.h"
+#include "proto/status_macros.h"
+#include "worker/physics/log_sum.h"
 
 namespace thaw::likelihood {
 namespace {
@@ -15,108 +17,132 @@ constexpr double kWidestDefocusStepAngstrom = 2500;
 // Intervals with a smaller tempered share, for every model, are not refined.
 constexpr double kSmallestDefocusShare = 0.005;
 
-// Finding where the mass lies needs only rough integrals; those that hold it are then redone.
-constexpr double kExploringEffort = 0.1;
-
-struct DefocusInterval {
-  double centre_angstrom = 0;
-  double width_angstrom = 0;
-  PoseIntegral poses;
-};
-
-// Refines a grid of defocus values by thirds, so that each centre is used again, until it resolves
-// the peaks. As with poses, the intervals that matter least stay as they are.
-template <class Integrate>
-ParticleIntegral IntegrateDefocus(const Settings& settings, const Ctf& ctf, bool redo,
-                                  const Integrate& integrate) {
-  const double sigma = settings.defocus->sigma_angstrom;
-  std::vector<DefocusInterval> intervals;
-  const auto add = [&](double centre, double width) {
-    intervals.push_back({centre, width, integrate(centre, kExploringEffort, nullptr)});
-  };
-  const auto log_density = [&](const DefocusInterval& interval, int model) {
-    return interval.poses.log_likelihood[model] - std::pow(interval.centre_angstrom / sigma, 2) / 2;
-  };
-  double width = std::min(1.4 * sigma, kWidestDefocusStepAngstrom);
-  const int reach = std::lround(kDefocusReach * sigma / width - 0.5);
-  for (int step = -reach; step <= reach; ++step) {
-    // Overfocus would pass for inverted contrast, and no one images there.
-    const double defocus = (ctf.defocus_u_angstrom + ctf.defocus_v_angstrom) / 2 + step * width;
-    if (step >= 0 || defocus >= 0) add(step * width, width);
+// One particle's integral over defocus. It refines a grid by thirds, so that each centre is used
+// again, until it resolves the peaks. As with poses, the intervals that matter least stay as they
+// are. Those that hold the mass are then redone with the particle's own effort.
+class DefocusGrid {
+ public:
+  DefocusGrid(const DefocusPrior& prior, const search::Query& particle)
+      : particle_(particle),
+        sigma_angstrom_(prior.sigma_angstrom),
+        width_angstrom_(std::min(1.4 * sigma_angstrom_, kWidestDefocusStepAngstrom)) {
+    const double stated = (particle.ctf.defocus_u_angstrom + particle.ctf.defocus_v_angstrom) / 2;
+    const int reach = std::lround(kDefocusReach * sigma_angstrom_ / width_angstrom_ - 0.5);
+    for (int step = -reach; step <= reach; ++step) {
+      // Overfocus would pass for inverted contrast, and no one images there.
+      if (step >= 0 || stated + step * width_angstrom_ >= 0) Add(step * width_angstrom_);
+    }
   }
-  const int models = intervals.front().poses.log_likelihood.size();
-  const auto log_total = [&](int model, double temperature) {
-    double total = -HUGE_VAL;
-    for (const DefocusInterval& interval : intervals) {
-      total = LogAddExp(
-          total, log_density(interval, model) / temperature + std::log(interval.width_angstrom));
+
+  // Nothing once it is finished.
+  void AppendQueries(std::vector<search::Query>& queries) const {
+    for (const size_t index : pending_) {
+      search::Query& query = queries.emplace_back(particle_);
+      query.ctf = WithDefocusChange(query.ctf, intervals_[index].centre_angstrom);
+      if (exploring_) query.effort = kExploringEffort;
+    }
+  }
+
+  // Takes its answers from the front.
+  void Advance(std::span<search::Integral>& answers) {
+    for (const size_t index : std::exchange(pending_, {})) {
+      intervals_[index].poses = std::move(answers.front());
+      answers = answers.subspan(1);
+    }
+    if (!exploring_ || intervals_.front().poses.is_blank()) return;
+    const double deviation = MostProbable().poses.peak.focus_width_angstrom2 /
+                             (kPi * WavelengthAngstrom(particle_.ctf.voltage_kv));
+    if (width_angstrom_ >= 1.8 * deviation)
+      Refine(1 + std::pow(width_angstrom_ / deviation, 2) / 12);
+    if (!pending_.empty()) return;
+    exploring_ = false;
+    if (particle_.effort > kExploringEffort) pending_ = Important(1);
+  }
+
+  ParticleIntegral Total() const {
+    ParticleIntegral total{MostProbable().poses, MostProbable().centre_angstrom};
+    for (size_t model = 0; model < total.poses.log_likelihood.size(); ++model) {
+      if (std::isnan(total.poses.log_likelihood[model])) continue;
+      total.poses.log_likelihood[model] =
+          LogTotal(model, 1) - std::log(std::sqrt(2 * kPi) * sigma_angstrom_);
     }
     return total;
-  };
-  const auto most_probable = [&]() -> const DefocusInterval& {
-    return *std::max_element(intervals.begin(), intervals.end(), [&](const auto& a, const auto& b) {
-      return log_density(a, a.poses.best.model) < log_density(b, b.poses.best.model);
-    });
+  }
+
+ private:
+  struct Interval {
+    double centre_angstrom = 0;
+    double width_angstrom = 0;
+    search::Integral poses;
   };
 
-  const auto important = [&](double temperature, double smallest_share) {
-    std::vector<bool> flags(intervals.size());
-    for (int model = 0; model < models; ++model) {
-      const double least = log_total(model, temperature) + std::log(smallest_share);
-      for (size_t i = 0; i < intervals.size(); ++i) {
-        const double log_mass =
-            log_density(intervals[i], model) / temperature + std::log(intervals[i].width_angstrom);
-        if (log_mass > least) flags[i] = true;
-      }
-    }
-    return flags;
-  };
+  void Add(double centre_angstrom) {
+    pending_.push_back(intervals_.size());
+    intervals_.push_back({centre_angstrom, width_angstrom_});
+  }
 
-  while (true) {
-    const double deviation =
-        most_probable().poses.focus_width_angstrom2 / (kPi * WavelengthAngstrom(ctf.voltage_kv));
-    if (width < 1.8 * deviation) break;
-    const double temperature = 1 + std::pow(width / deviation, 2) / 12;
-    const std::vector<bool> refined = important(temperature, kSmallestDefocusShare);
-    for (size_t i = 0; i < refined.size(); ++i) {
-      if (!refined[i] || intervals[i].width_angstrom != width) continue;
-      intervals[i].width_angstrom = width / 3;
+  void Refine(double temperature) {
+    const double parent_width = std::exchange(width_angstrom_, width_angstrom_ / 3);
+    for (const size_t index : Important(temperature)) {
+      if (intervals_[index].width_angstrom != parent_width) continue;
+      intervals_[index].width_angstrom = width_angstrom_;
       for (const int side : {-1, 1})
-        add(intervals[i].centre_angstrom + side * width / 3, width / 3);
-    }
-    width /= 3;
-  }
-
-  if (redo) {
-    const std::vector<bool> redone = important(1, kSmallestDefocusShare);
-    for (size_t i = 0; i < intervals.size(); ++i) {
-      if (!redone[i]) continue;
-      intervals[i].poses = integrate(intervals[i].centre_angstrom, settings.effort, nullptr);
+        Add(intervals_[index].centre_angstrom + side * width_angstrom_);
     }
   }
 
-  ParticleIntegral integral{most_probable().poses, most_probable().centre_angstrom};
-  for (int model = 0; model < models; ++model) {
-    integral.poses.log_likelihood[model] =
-        log_total(model, 1) - std::log(std::sqrt(2 * kPi) * sigma);
+  double LogDensity(const Interval& interval, int model) const {
+    return interval.poses.log_likelihood[model] -
+           std::pow(interval.centre_angstrom / sigma_angstrom_, 2) / 2;
   }
-  return integral;
-}
+  double LogMass(const Interval& interval, int model, double temperature) const {
+    return LogDensity(interval, model) / temperature + std::log(interval.width_angstrom);
+  }
+  double LogTotal(int model, double temperature) const {
+    double total = -HUGE_VAL;
+    for (const Interval& interval : intervals_) {
+      total = LogAddExp(total, LogMass(interval, model, temperature));
+    }
+    return total;
+  }
+
+  const Interval& MostProbable() const {
+    return *std::ranges::max_element(intervals_, {}, [&](const Interval& interval) {
+      return LogDensity(interval, interval.poses.peak.best.model);
+    });
+  }
+
+  std::vector<size_t> Important(double temperature) const {
+    std::vector<double> least(intervals_.front().poses.log_likelihood.size());
+    for (size_t model = 0; model < least.size(); ++model) {
+      least[model] = LogTotal(model, temperature) + std::log(kSmallestDefocusShare);
+    }
+    std::vector<size_t> important;
+    for (size_t index = 0; index < intervals_.size(); ++index) {
+      size_t model = 0;
+      while (model < least.size() && LogMass(intervals_[index], model, temperature) <= least[model])
+        ++model;
+      if (model < least.size()) important.push_back(index);
+    }
+    return important;
+  }
+
+  search::Query particle_;
+  double sigma_angstrom_;
+  double width_angstrom_;  // Of the finest intervals.
+  bool exploring_ = true;
+  std::vector<Interval> intervals_;
+  std::vector<size_t> pending_;
+};
 
 }  // namespace
 
-std::optional<HalfSpectrum> PrepareSpectrum(const Settings& settings, int contrast_sign,
-                                            const ImageFft& fft, const Particle& particle) {
-  std::optional<HalfSpectrum> spectrum = NormalisedSpectrum(fft, particle.image);
-  if (!spectrum) return spectrum;
-  if (contrast_sign < 0) {
-    for (std::complex<float>& value : spectrum->values) value = -value;
-  }
-  if (settings.local_sigma_degrees) {
-    Translate(*spectrum, particle.pose->origin_x_angstrom / settings.pixel_angstrom,
-              particle.pose->origin_y_angstrom / settings.pixel_angstrom);
-  }
-  return spectrum;
+search::Query QueryFor(const Settings& settings, const Calibration& calibration,
+                       const Particle& particle) {
+  search::Query query{particle.image, particle.ctf, {}, settings.effort};
+  query.ctf.b_factor_angstrom2 += calibration.b_factor_angstrom2;
+  if (settings.local_sigma_degrees) query.prior = *particle.pose;
+  return query;
 }
 
 Ctf WithDefocusChange(Ctf ctf, double change_angstrom) {
@@ -125,23 +151,28 @@ Ctf WithDefocusChange(Ctf ctf, double change_angstrom) {
   return ctf;
 }
 
-ParticleIntegral IntegrateParticle(const SearchSpace& space, const HalfSpectrum& spectrum,
-                                   const Particle& particle, Draws* draws) {
-  std::optional<Rotation> prior_rotation;
-  if (space.settings.local_sigma_degrees) prior_rotation = RotationOf(*particle.pose);
-  const auto integrate = [&](double defocus_change_angstrom, double effort, Draws* into) {
-    const FilteredImage image =
-        space.filter.Apply(spectrum, WithDefocusChange(particle.ctf, defocus_change_angstrom));
-    Tolerances tolerances(effort);
-    // Cells that settle before they have a model cannot be drawn, so few may.
-    if (into != nullptr) tolerances.smallest_first_share = 2e-4;
-    return IntegratePoses(space, tolerances, image, prior_rotation, into);
-  };
-  if (!space.settings.defocus) return {integrate(0, space.settings.effort, draws)};
-  ParticleIntegral integral =
-      IntegrateDefocus(space.settings, particle.ctf, /*redo=*/draws == nullptr, integrate);
-  if (draws != nullptr) integrate(integral.defocus_change_angstrom, space.settings.effort, draws);
-  return integral;
+absl::StatusOr<std::vector<ParticleIntegral>> IntegrateParticles(
+    const std::optional<DefocusPrior>& defocus, std::span<const search::Query> particles,
+    IntegratePoses integrate) {
+  std::vector<ParticleIntegral> integrals(particles.size());
+  if (!defocus) {
+    THAW_ASSIGN_OR_RETURN(std::vector<search::Integral> answers, integrate(particles));
+    for (size_t i = 0; i < answers.size(); ++i) integrals[i].poses = std::move(answers[i]);
+    return integrals;
+  }
+  std::vector<DefocusGrid> grids;
+  grids.reserve(particles.size());
+  for (const search::Query& particle : particles) grids.emplace_back(*defocus, particle);
+  while (true) {
+    std::vector<search::Query> queries;
+    for (const DefocusGrid& grid : grids) grid.AppendQueries(queries);
+    if (queries.empty()) break;
+    THAW_ASSIGN_OR_RETURN(std::vector<search::Integral> answers, integrate(queries));
+    std::span<search::Integral> left = answers;
+    for (DefocusGrid& grid : grids) grid.Advance(left);
+  }
+  std::ranges::transform(grids, integrals.begin(), &DefocusGrid::Total);
+  return integrals;
 }
 
 std::vector<std::complex<float>> Project(const ModelBlock& block, int lane,

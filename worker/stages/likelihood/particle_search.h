@@ -1,27 +1,39 @@
 #pragma once
 
-// From a particle to its integral: the image's preparation, and the integral over defocus.
+// From particles to their integrals, over defocus too.
 
-#include <optional>
+#include <complex>
+#include <span>
+#include <vector>
 
-#include "worker/stages/likelihood/pose_search.h"
+#include "worker/compute/pose_search.h"
+#include "worker/imaging/frequency_lattice.h"
+#include "worker/stages/likelihood/calibration.h"
+#include "worker/stages/likelihood/model_grids.h"
 
 namespace thaw::likelihood {
 
-// In units of the image's noise, bright, and centred on the shift prior. Nothing if it is blank.
-std::optional<HalfSpectrum> PrepareSpectrum(const Settings& settings, int contrast_sign,
-                                            const ImageFft& fft, const Particle& particle);
+// It refers to the particle's image.
+search::Query QueryFor(const Settings& settings, const Calibration& calibration,
+                       const Particle& particle);
 
 Ctf WithDefocusChange(Ctf ctf, double change_angstrom);
 
 struct ParticleIntegral {
-  PoseIntegral poses;  // Its best hypothesis is at the most probable defocus.
+  search::Integral poses;  // Its peak is at the most probable defocus.
   double defocus_change_angstrom = 0;
 };
 
-// `draws` may be null. They are taken at the most probable defocus.
-ParticleIntegral IntegrateParticle(const SearchSpace& space, const HalfSpectrum& spectrum,
-                                   const Particle& particle, Draws* draws);
+using IntegratePoses = absl::FunctionRef<absl::StatusOr<std::vector<search::Integral>>(
+    std::span<const search::Query>)>;
+
+// Calls `integrate` once for all the particles; or, with a prior on defocus, once a round.
+absl::StatusOr<std::vector<ParticleIntegral>> IntegrateParticles(
+    const std::optional<DefocusPrior>& defocus, std::span<const search::Query> particles,
+    IntegratePoses integrate);
+
+// Finding where the mass lies needs only integrals of this effort.
+inline constexpr double kExploringEffort = 0.1;
 
 // A model's transform at each point of the lattice, as an image in that pose would show it.
 std::vector<std::complex<float>> Project(const ModelBlock& block, int lane,

@@ -6,10 +6,12 @@
 #include <span>
 #include <vector>
 
+#include "worker/compute/search/team.h"
 #include "worker/physics/priors.h"
-#include "worker/stages/likelihood/frontier.h"
 
 namespace thaw::likelihood {
+
+using search::Hypothesis;
 
 using ParticleDraws = std::vector<Hypothesis>;
 

@@ -1,139 +1,132 @@
 #include "worker/stages/likelihood/scorer.h"
 
-#include <atomic>
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "proto/status_macros.h"
-#include "worker/compute/parallel.h"
-#include "worker/imaging/spectrum.h"
+#include "worker/compute/spectrum.h"
 #include "worker/stages/likelihood/particle_search.h"
+#include "worker/stages/likelihood/search_plan.h"
 
 namespace thaw::likelihood {
 namespace {
 
-// Some of the models, ready to be searched.
-struct Tile {
-  std::vector<ModelBlock> blocks;
-  std::optional<SearchSpace> space;
-};
+// Adds the models of one tile to a score.
+void Record(const ParticleIntegral& integral, const Pose& prior, int first_model,
+            ParticleScore& score) {
+  if (integral.poses.is_blank()) return;
+  const std::vector<float>& logs = integral.poses.log_likelihood;
+  std::ranges::copy(logs, score.log_likelihood.begin() + first_model);
+  const search::Hypothesis& best = integral.poses.peak.best;
+  if (first_model > 0 && logs[best.model] <= score.log_likelihood[score.best_model]) return;
 
-class CpuScorer : public Scorer {
- public:
-  CpuScorer(Settings settings, Calibration calibration, Models models, Survey survey,
-            double memory_bytes)
-      : settings_(std::move(settings)),
-        calibration_(std::move(calibration)),
-        models_(std::move(models)),
-        survey_(std::move(survey)),
-        fft_(settings_.box_pixels),
-        tiles_(PlanTiles(survey_, Band(), memory_bytes)) {}
-
-  // Models that all fit in memory are transformed once; others, tile by tile for every batch.
-  absl::Status KeepIfOneTile() {
-    if (tiles_.size() > 1) return absl::OkStatus();
-    THAW_ASSIGN_OR_RETURN(resident_, BuildTile(tiles_.front()));
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<std::vector<ParticleScore>> Score(
-      std::span<const Particle> particles, const ProgressCallback& progress) const override {
-    std::vector<ParticleScore> scores(particles.size(),
-                                      {std::vector<double>(models_.names.size(), NAN)});
-    std::atomic<int64_t> done = 0;
-    for (const std::vector<int>& listed : tiles_) {
-      std::shared_ptr<const Tile> tile = resident_;
-      if (!tile) {
-        THAW_ASSIGN_OR_RETURN(tile, BuildTile(listed));
-      }
-      THAW_RETURN_IF_ERROR(ParallelFor(particles.size(), [&](int index) {
-        ScoreOne(*tile->space, listed.front(), particles[index], scores[index]);
-        const double share = static_cast<double>(++done) / (particles.size() * tiles_.size());
-        return progress(share) ? absl::OkStatus() : absl::CancelledError("cancelled");
-      }));
-    }
-    return scores;
-  }
-
-  std::vector<float> Render(const Particle& particle, const ParticleScore& score) const override {
-    HalfSpectrum spectrum(settings_.box_pixels);
-    const auto lattice =
-        FrequencyLattice::Square(settings_.box_pixels * settings_.pixel_angstrom, Band());
-    const auto paint = [&](const ModelBlock& block, int lane) {
-      const std::vector<std::complex<float>> values =
-          Project(block, lane, lattice, score.pose,
-                  WithDefocusChange(particle.ctf, score.defocus_change_angstrom));
-      for (size_t i = 1; i < values.size(); ++i) {
-        const auto [x, y] = lattice.points[i];
-        SetValue(spectrum, x, y, values[i] * static_cast<float>(calibration_.contrast_sign));
-      }
-    };
-    if (resident_) {
-      for (const ModelBlock& block : resident_->blocks) {
-        const int lane = score.best_model - block.first_model;
-        if (lane >= 0 && lane < block.model_count) paint(block, lane);
-      }
-    } else if (const absl::StatusOr<std::vector<ModelBlock>> blocks = BuildBlocks(
-                   settings_, models_, survey_, std::span(&score.best_model, 1), Band());
-               blocks.ok()) {
-      paint(blocks->front(), 0);
-    }
-    return fft_.Inverse(std::move(spectrum));
-  }
-
- private:
-  double Band() const { return 1 / calibration_.band_limit_angstrom; }
-
-  absl::StatusOr<std::shared_ptr<const Tile>> BuildTile(std::span<const int> listed) const {
-    auto tile = std::make_shared<Tile>();
-    THAW_ASSIGN_OR_RETURN(tile->blocks, BuildBlocks(settings_, models_, survey_, listed, Band()));
-    const double grid_bytes = tile->blocks.size() * Projector::Bytes(survey_.ExtentFor(Band()));
-    THAW_ASSIGN_OR_RETURN(
-        tile->space, SearchSpace::Create(settings_, calibration_, survey_, tile->blocks,
-                                         std::max(0.0, settings_.template_bytes - grid_bytes)));
-    return tile;
-  }
-
-  void ScoreOne(const SearchSpace& space, int first_model, const Particle& particle,
-                ParticleScore& score) const {
-    const std::optional<HalfSpectrum> spectrum =
-        PrepareSpectrum(settings_, calibration_.contrast_sign, fft_, particle);
-    if (!spectrum) return;
-    const ParticleIntegral integral = IntegrateParticle(space, *spectrum, particle, nullptr);
-    const std::vector<double>& logs = integral.poses.log_likelihood;
-    std::copy(logs.begin(), logs.end(), score.log_likelihood.begin() + first_model);
-    const Hypothesis& best = integral.poses.best;
-    if (first_model > 0 && logs[best.model] <= score.log_likelihood[score.best_model]) return;
-
-    score.best_model = first_model + best.model;
-    score.pose = best.pose;
-    if (settings_.local_sigma_degrees) {
-      score.pose.origin_x_angstrom += particle.pose->origin_x_angstrom;
-      score.pose.origin_y_angstrom += particle.pose->origin_y_angstrom;
-    }
-    score.signal_to_noise = best.SignalToNoise();
-    score.defocus_change_angstrom = integral.defocus_change_angstrom;
-  }
-
-  Settings settings_;
-  Calibration calibration_;
-  Models models_;
-  Survey survey_;
-  ImageFft fft_;
-  std::vector<std::vector<int>> tiles_;
-  std::shared_ptr<const Tile> resident_;
-};
+  score.best_model = first_model + best.model;
+  score.pose = best.pose;
+  score.pose.origin_x_angstrom += prior.origin_x_angstrom;
+  score.pose.origin_y_angstrom += prior.origin_y_angstrom;
+  score.signal_to_noise = best.SignalToNoise();
+  score.defocus_change_angstrom = integral.defocus_change_angstrom;
+}
 
 }  // namespace
 
+struct Scorer::Tile {
+  std::vector<ModelBlock> blocks;
+  search::Plan plan;
+  std::unique_ptr<const search::Searcher> searcher;
+};
+
+Scorer::Scorer(Settings settings, Calibration calibration, Models models, Survey survey,
+               const Device& device)
+    : settings_(std::move(settings)),
+      calibration_(std::move(calibration)),
+      models_(std::move(models)),
+      survey_(std::move(survey)),
+      device_(device),
+      tiles_(PlanTiles(survey_, Band(), settings_.template_bytes)) {}
+
 absl::StatusOr<std::unique_ptr<Scorer>> Scorer::Create(const Settings& settings,
                                                        const Calibration& calibration,
-                                                       const Models& models) {
+                                                       const Models& models, const Device& device) {
   THAW_ASSIGN_OR_RETURN(Survey survey, SurveyModels(settings, models));
-  auto scorer = std::make_unique<CpuScorer>(settings, calibration, models, std::move(survey),
-                                            settings.template_bytes);
-  THAW_RETURN_IF_ERROR(scorer->KeepIfOneTile());
+  std::unique_ptr<Scorer> scorer(
+      new Scorer(settings, calibration, models, std::move(survey), device));
+  if (scorer->tiles_.size() == 1) {
+    THAW_ASSIGN_OR_RETURN(scorer->resident_, scorer->BuildTile(scorer->tiles_.front()));
+  }
   return scorer;
+}
+
+absl::StatusOr<std::shared_ptr<const Scorer::Tile>> Scorer::BuildTile(
+    std::span<const int> listed) const {
+  auto tile = std::make_shared<Tile>();
+  THAW_ASSIGN_OR_RETURN(tile->blocks, BuildBlocks(settings_, models_, survey_, listed, Band()));
+  const double grid_bytes = tile->blocks.size() * Projector::Bytes(survey_.ExtentFor(Band()));
+  THAW_ASSIGN_OR_RETURN(tile->plan,
+                        PlanSearch(settings_, calibration_, survey_, tile->blocks,
+                                   std::max(0.0, settings_.template_bytes - grid_bytes)));
+  THAW_ASSIGN_OR_RETURN(tile->searcher, device_.Get<PoseSearch>().Prepare(tile->plan));
+  return tile;
+}
+
+absl::StatusOr<std::vector<ParticleScore>> Scorer::Score(std::span<const Particle> particles,
+                                                         const ProgressCallback& progress) const {
+  std::vector<search::Query> queries;
+  queries.reserve(particles.size());
+  for (const Particle& particle : particles) {
+    queries.push_back(QueryFor(settings_, calibration_, particle));
+  }
+  std::vector<ParticleScore> scores(particles.size(),
+                                    {std::vector<double>(models_.names.size(), NAN)});
+  for (size_t index = 0; index < tiles_.size(); ++index) {
+    std::shared_ptr<const Tile> tile = resident_;
+    if (!tile) {
+      THAW_ASSIGN_OR_RETURN(tile, BuildTile(tiles_[index]));
+    }
+    // How many rounds the defocus will take is not known, so each has a share of what is left.
+    const double round_share = settings_.defocus ? 0.3 : 1;
+    double left = 1;
+    const auto integrate = [&](std::span<const search::Query> round) {
+      const double start = 1 - std::exchange(left, left * (1 - round_share));
+      return tile->searcher->Integrate(round, [&](int done) {
+        return progress((index + std::lerp(start, 1 - left, 1.0 * done / round.size())) /
+                        tiles_.size());
+      });
+    };
+    THAW_ASSIGN_OR_RETURN(const std::vector<ParticleIntegral> integrals,
+                          IntegrateParticles(settings_.defocus, queries, integrate));
+    for (size_t i = 0; i < scores.size(); ++i) {
+      Record(integrals[i], queries[i].prior, tiles_[index].front(), scores[i]);
+    }
+  }
+  return scores;
+}
+
+std::vector<float> Scorer::Render(const Particle& particle, const ParticleScore& score) const {
+  HalfSpectrum spectrum(settings_.box_pixels);
+  const auto lattice =
+      FrequencyLattice::Square(settings_.box_pixels * settings_.pixel_angstrom, Band());
+  const Ctf ctf = WithDefocusChange(QueryFor(settings_, calibration_, particle).ctf,
+                                    score.defocus_change_angstrom);
+  const auto paint = [&](const ModelBlock& block, int lane) {
+    const std::vector<std::complex<float>> values = Project(block, lane, lattice, score.pose, ctf);
+    for (size_t i = 1; i < values.size(); ++i) {
+      const auto [x, y] = lattice.points[i];
+      SetValue(spectrum, x, y, values[i] * static_cast<float>(calibration_.contrast_sign));
+    }
+  };
+  if (resident_) {
+    for (const ModelBlock& block : resident_->blocks) {
+      const int lane = score.best_model - block.first_model;
+      if (lane >= 0 && lane < block.model_count) paint(block, lane);
+    }
+  } else if (const absl::StatusOr<std::vector<ModelBlock>> blocks =
+                 BuildBlocks(settings_, models_, survey_, std::span(&score.best_model, 1), Band());
+             blocks.ok()) {
+    paint(blocks->front(), 0);
+  }
+  return ImageFft(settings_.box_pixels).Inverse(std::move(spectrum));
 }
 
 }  // namespace thaw::likelihood

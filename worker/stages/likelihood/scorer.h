@@ -7,8 +7,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "worker/compute/device.h"
 #include "worker/stages/likelihood/calibration.h"
-#include "worker/stages/likelihood/problem.h"
+#include "worker/stages/likelihood/model_grids.h"
 
 namespace thaw::likelihood {
 
@@ -27,15 +28,34 @@ class Scorer {
  public:
   static absl::StatusOr<std::unique_ptr<Scorer>> Create(const Settings& settings,
                                                         const Calibration& calibration,
-                                                        const Models& models);
-  virtual ~Scorer() = default;
+                                                        const Models& models,
+                                                        const Device& device = CpuDevice());
 
-  // Uses all cores. A particle's score depends neither on their number nor on its batch.
-  virtual absl::StatusOr<std::vector<ParticleScore>> Score(
-      std::span<const Particle> particles, const ProgressCallback& progress) const = 0;
+  // Uses the whole device. On the CPU a score depends neither on the cores nor on its batch.
+  absl::StatusOr<std::vector<ParticleScore>> Score(std::span<const Particle> particles,
+                                                   const ProgressCallback& progress) const;
 
   // The best model as this particle would show it without noise: box × box, on an arbitrary scale.
-  virtual std::vector<float> Render(const Particle& particle, const ParticleScore& score) const = 0;
+  std::vector<float> Render(const Particle& particle, const ParticleScore& score) const;
+
+ private:
+  // Some of the models, ready to be searched.
+  struct Tile;
+
+  Scorer(Settings settings, Calibration calibration, Models models, Survey survey,
+         const Device& device);
+
+  double Band() const { return 1 / calibration_.band_limit_angstrom; }
+  absl::StatusOr<std::shared_ptr<const Tile>> BuildTile(std::span<const int> listed) const;
+
+  Settings settings_;
+  Calibration calibration_;
+  Models models_;
+  Survey survey_;
+  const Device& device_;
+  std::vector<std::vector<int>> tiles_;
+  // Models that all fit in memory are transformed once; others, tile by tile for every batch.
+  std::shared_ptr<const Tile> resident_;
 };
 
 }  // namespace thaw::likelihood

@@ -104,6 +104,25 @@ TEST(Calibration, RefusesBlankImages) {
       HasSubstr("blank"));
 }
 
+// Widening Gaussian blobs from σ₀ to σ is a B-factor of 8π² (σ² − σ₀²).
+TEST(Calibration, FindsTheBFactorOfTheSharpestModel) {
+  const BlobScene scene{.settings = {.box_pixels = 32, .pixel_angstrom = 3}, .signal_to_noise = 25};
+  const std::vector<Particle> particles = scene.Particles(100);
+  const auto b_factor = [&](const BlobScene& modelled) {
+    return Must(
+               Calibrate(scene.settings, modelled.Models(), particles, [](double) { return true; }))
+        .b_factor_angstrom2;
+  };
+  EXPECT_EQ(b_factor(scene), 0);
+  BlobScene sharp = scene;
+  for (Blobby& molecule : sharp.molecules) molecule.sigma_angstrom = 2.5;
+  const double expected = 8 * kPi * kPi * (3.5 * 3.5 - 2.5 * 2.5);
+  EXPECT_NEAR(b_factor(sharp), expected, 0.15 * expected);
+  // Models that fit as they are must not hide that others are too sharp.
+  sharp.molecules.insert(sharp.molecules.end(), scene.molecules.begin(), scene.molecules.end());
+  EXPECT_NEAR(b_factor(sharp), expected, 0.15 * expected);
+}
+
 TEST(Calibration, LowersTheBandWhenTheParticlesLackTheModelsDetail) {
   BlobScene scene{.settings = {.box_pixels = 32, .pixel_angstrom = 3}, .signal_to_noise = 20};
   for (Blobby& molecule : scene.molecules) molecule.sigma_angstrom = 2.2;

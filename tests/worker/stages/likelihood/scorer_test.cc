@@ -7,15 +7,19 @@
 
 #include "hwy/targets.h"
 #include "tests/support/blob_scene.h"
+#include "tests/support/devices.h"
+#include "tests/support/emulated_cuda/memory_limit.h"
 #include "tests/support/exhaustive_integral.h"
 #include "tests/support/files.h"
-#include "worker/imaging/rotation_lattice.h"
+#include "worker/physics/rotation_lattice.h"
 
 namespace thaw::likelihood {
 namespace {
 
-std::vector<ParticleScore> Score(const BlobScene& scene, std::span<const Particle> particles) {
-  const auto scorer = Must(Scorer::Create(scene.settings, scene.TrueCalibration(), scene.Models()));
+std::vector<ParticleScore> Score(const BlobScene& scene, std::span<const Particle> particles,
+                                 const Device& device = CpuDevice()) {
+  const auto scorer =
+      Must(Scorer::Create(scene.settings, scene.TrueCalibration(), scene.Models(), device));
   return Must(scorer->Score(particles, [](double) { return true; }));
 }
 
@@ -52,10 +56,14 @@ TEST(ExhaustiveIntegral, AFinerGridWithWiderMarginsChangesNothing) {
               integrate({.rotation_degrees = 9, .shift_angstrom = 2, .margin_nats = 12}), 0.02);
 }
 
-TEST(Scorer, FindsTheModelAndPoseOfClearParticles) {
+class ScorerTest : public testing::TestWithParam<NamedDevice> {};
+INSTANTIATE_TEST_SUITE_P(Devices, ScorerTest, testing::ValuesIn(AllDevices()),
+                         testing::PrintToStringParamName());
+
+TEST_P(ScorerTest, FindsTheModelAndPoseOfClearParticles) {
   const BlobScene scene{.signal_to_noise = 60};
   const std::vector<Particle> particles = scene.Particles(6);
-  const std::vector<ParticleScore> scores = Score(scene, particles);
+  const std::vector<ParticleScore> scores = Score(scene, particles, *GetParam().device);
   for (size_t i = 0; i < particles.size(); ++i) {
     const Pose& truth = *particles[i].pose;
     EXPECT_EQ(scores[i].best_model, i % 3);
@@ -67,13 +75,48 @@ TEST(Scorer, FindsTheModelAndPoseOfClearParticles) {
   }
 }
 
-TEST(Scorer, BlankImageHasNoScore) {
+TEST_P(ScorerTest, BlankImageHasNoScore) {
   const BlobScene scene;
   std::vector<Particle> particles = scene.Particles(2);
   std::ranges::fill(particles[0].image, 7);
-  const std::vector<ParticleScore> scores = Score(scene, particles);
+  const std::vector<ParticleScore> scores = Score(scene, particles, *GetParam().device);
   for (const double value : scores[0].log_likelihood) EXPECT_TRUE(std::isnan(value));
   for (const double value : scores[1].log_likelihood) EXPECT_TRUE(std::isfinite(value));
+}
+
+TEST_P(ScorerTest, AgreesWithTheCpuInEveryKindOfSearch) {
+  BlobScene weak{.settings = {.box_pixels = 27, .pixel_angstrom = 3.7, .effort = 0.3},
+                 .signal_to_noise = -6,
+                 .astigmatism_angstrom = 4000,
+                 .noise_colour = 5};
+  BlobScene symmetric{.signal_to_noise = 20};
+  for (Blobby& molecule : symmetric.molecules) molecule = molecule.WithFold(4);
+  symmetric.settings.symmetry = "C4";
+  BlobScene unfocused{.signal_to_noise = 20};
+  unfocused.settings.defocus = DefocusPrior{1000};
+  unfocused.settings.local_sigma_degrees = 4;
+  for (const BlobScene& scene : {weak, symmetric, unfocused}) {
+    const std::vector<Particle> particles = scene.Particles(1);
+    const auto expected = Matrix(Score(scene, particles))[0];
+    const auto found = Matrix(Score(scene, particles, *GetParam().device))[0];
+    for (size_t model = 0; model < found.size(); ++model) {
+      EXPECT_NEAR(found[model], expected[model], 0.03 + 1e-3 * std::abs(expected[model]));
+    }
+  }
+}
+
+TEST(Scorer, AGpuShortOfMemoryGivesTheSameOrSaysSo) {
+  const BlobScene scene{.signal_to_noise = 30};
+  const std::vector<Particle> particles = scene.Particles(3);
+  const auto expected = Matrix(Score(scene, particles, EmulatedGpu()));
+  const auto score_within = [&](int64_t bytes) {
+    const auto scorer = Must(
+        Scorer::Create(scene.settings, scene.TrueCalibration(), scene.Models(), EmulatedGpu()));
+    const emulation::MemoryLimit limit(bytes);
+    return scorer->Score(particles, [](double) { return true; });
+  };
+  EXPECT_EQ(Matrix(Must(score_within(70e6))), expected);  // Room for one team.
+  EXPECT_TRUE(absl::IsResourceExhausted(score_within(1e6).status()));
 }
 
 TEST(Scorer, ThreadsAndBatchingChangeNoBit) {
@@ -112,9 +155,10 @@ TEST(Scorer, EveryInstructionSetAgrees) {
   hwy::SetSupportedTargetsForTest(0);
 }
 
-TEST(Scorer, StopsWhenCancelled) {
+TEST_P(ScorerTest, StopsWhenCancelled) {
   const BlobScene scene;
-  const auto scorer = Must(Scorer::Create(scene.settings, scene.TrueCalibration(), scene.Models()));
+  const auto scorer = Must(
+      Scorer::Create(scene.settings, scene.TrueCalibration(), scene.Models(), *GetParam().device));
   EXPECT_TRUE(
       absl::IsCancelled(scorer->Score(scene.Particles(4), [](double) { return false; }).status()));
 }

@@ -112,7 +112,8 @@ absl::Status Score(const LikelihoodOptions& options, TaskContext& context) {
   THAW_ASSIGN_OR_RETURN(const Batch batch, Unpack<Batch>(arguments, "rows"));
   const Settings settings = SettingsFor(options, plan);
   const auto create = [&] {
-    return Scorer::Create(settings, calibration, OpenModels(context.inputs(), plan));
+    return Scorer::Create(settings, calibration, OpenModels(context.inputs(), plan),
+                          context.device());
   };
   THAW_ASSIGN_OR_RETURN(const auto scorer, context.Prepared<Scorer>("likelihood.scorer", create));
   THAW_ASSIGN_OR_RETURN(const auto particles, LoadParticles(context.inputs(), batch, settings));
@@ -225,7 +226,8 @@ void RegisterLikelihood(Registry& registry) {
       Check);
   registry.Add({.name = "likelihood.calibrate", .stage = "Learning noise and contrast"},
                CalibrateAndShard);
-  registry.Add({.name = "likelihood.score", .stage = "Scoring", .unit = "particles"}, Score);
+  registry.Add({.name = "likelihood.score", .stage = "Scoring", .unit = "particles", .gpu = true},
+               Score);
   registry.Add({.name = "likelihood.merge", .stage = "Writing likelihoods"}, Merge);
 }
 

@@ -173,6 +173,7 @@ report::Facts Facts(const Findings& findings) {
        {"Models", absl::StrCat(plan.models.entries.size(), ", as ", Describe(plan.models.kind))},
        {"Box", absl::StrFormat("%d × %.4g Å", plan.box_pixels, plan.pixel_angstrom)},
        {"Band limit", absl::StrFormat("%.1f Å", calibration.band_limit_angstrom)},
+       {"B-factor", absl::StrFormat("%.0f Å²", calibration.b_factor_angstrom2)},
        {"Contrast", calibration.contrast_sign > 0 ? "bright" : "dark"},
        {"Shift spread", absl::StrFormat("%.1f Å", calibration.shift_scale_angstrom)}}};
 }

@@ -42,6 +42,7 @@ nlohmann::ordered_json Summary(const Findings& findings) {
           {"models", entries},
           {"learned",
            {{"band_limit_angstrom", calibration.band_limit_angstrom},
+            {"b_factor_angstrom2", calibration.b_factor_angstrom2},
             {"contrast_sign", calibration.contrast_sign},
             {"contrast", contrast},
             {"signal_to_noise_q05_q50_q95", calibration.signal_to_noise},

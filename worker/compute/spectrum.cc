@@ -1,9 +1,7 @@
-#include "worker/imaging/spectrum.h"
+#include "worker/compute/spectrum.h"
 
 #include <algorithm>
 #include <numeric>
-
-#include "worker/physics/host_device.h"
 
 namespace thaw {
 
@@ -19,8 +17,8 @@ std::optional<HalfSpectrum> NormalisedSpectrum(const ImageFft& fft, std::span<co
   double power = 0;
   int count = 0;
   for (int y = -nyquist; y <= nyquist; ++y) {
-    for (int x = 1; x * x + y * y <= nyquist * nyquist; ++x) {
-      if (16 * (x * x + y * y) < nyquist * nyquist) continue;
+    for (int x = 1; x <= nyquist; ++x) {
+      if (!MeasuresNoise(x, y, spectrum.size)) continue;
       power += std::norm(std::complex<double>(spectrum(x, y)));
       ++count;
     }

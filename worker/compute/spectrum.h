@@ -9,11 +9,19 @@
 #include <vector>
 
 #include "worker/compute/fft.h"
+#include "worker/physics/host_device.h"
 
 namespace thaw {
 
-// The image's transform without its mean, scaled to unit mean power over the outer three quarters
-// of the frequencies up to Nyquist, where there is almost no signal. Nothing for a blank image.
+// Whether a point of a half spectrum is in the outer three quarters of the frequencies up to
+// Nyquist, where there is almost no signal.
+THAW_HOST_DEVICE inline bool MeasuresNoise(int x, int y, int size) {
+  const int nyquist = (size - 1) / 2;
+  return x > 0 && x * x + y * y <= nyquist * nyquist && 16 * (x * x + y * y) >= nyquist * nyquist;
+}
+
+// The image's transform without its mean, scaled to unit mean power at those points. Nothing for a
+// blank image.
 std::optional<HalfSpectrum> NormalisedSpectrum(const ImageFft& fft, std::span<const float> image);
 
 // Moves the image by (x, y) pixels.

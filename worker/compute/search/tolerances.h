@@ -6,73 +6,78 @@
 #include <algorithm>
 #include <cmath>
 
-namespace thaw::likelihood {
+#include "worker/physics/host_device.h"
+
+namespace thaw::search {
 
 struct Tolerances {
   explicit Tolerances(double effort) : effort(effort) {}
 
-  // The same lattices, with less of their mass left to settle.
-  Tolerances Tightened(double factor) const {
-    Tolerances tighter = *this;
-    tighter.settled_share /= factor;
-    tighter.smallest_share /= factor;
-    tighter.smallest_first_share /= factor;
-    tighter.step_budget *= factor;
-    return tighter;
+  // For a repeat: the same lattices, with less of their mass left to settle.
+  THAW_HOST_DEVICE void Tighten(float factor) {
+    settled_share /= factor;
+    smallest_share /= factor;
+    smallest_first_share /= factor;
+    step_budget *= factor;
+    --repeats;
   }
 
   double effort;
 
   // Scales every final spacing. Trapezoid errors fall so fast that a little is enough.
-  double spacing_factor = std::pow(effort, -0.08);
+  float spacing_factor = std::pow(effort, -0.08);
   // A peak is resolved when the lattice's step is this many of its deviations.
-  double deviations_per_turn = 2.4 * spacing_factor;
-  double deviations_per_shift = 2.2 * spacing_factor;
+  float deviations_per_turn = 2.4 * spacing_factor;
+  float deviations_per_shift = 2.2 * spacing_factor;
 
   // Until the last lattice is laid, the search is guided by at most this share of the frequencies.
-  double guiding_share = std::clamp(0.3 * effort, 0.3, 1.0);
+  float guiding_share = std::clamp(0.3 * effort, 0.3, 1.0);
 
   // The share of the mass that one step may settle near a peak.
-  double settled_share = 0.03 / effort;
+  float settled_share = 0.03 / effort;
   // Where the posterior is diffuse, detail averages out, and a view under this share settles. It is
   // for one chunk of work and grows with the root of the work.
-  double smallest_share = 4e-3 / effort;
+  float smallest_share = 4e-3 / effort;
   // The same for resolving a group's mean into its models, which costs little.
-  double smallest_first_share = 1e-3 / effort;
+  float smallest_first_share = 1e-3 / effort;
   // A cell costs this much beside its view, so it is kept at that much smaller a share.
-  double cell_cost = 0.07 / std::sqrt(std::max(effort, 1.0));
+  float cell_cost = 0.07 / std::sqrt(std::max(effort, 1.0));
   // What one step may spend, in views times chunks.
-  double step_budget = 4e4 * effort;
+  float step_budget = 4e4 * effort;
   // The nats by which a cell's centre is taken to miss its peak, over the mean miss. At a third of
   // this, peaks are lost.
-  double margin_factor = 1.1 + 0.2 * std::log(std::max(effort, 1.0));
+  float margin_factor = 1.1 + 0.2 * std::log(std::max(effort, 1.0));
+
+  // Bounds the memory of a frontier, at 200 bytes a cell, however flat the posterior.
+  float most_cells = 1.5e5 * std::max(effort, 1.0);
 
   // Cells within this many nats of a peak on the last lattice must have their neighbours…
-  double peak_depth = std::max(0.0, 2 + 0.8 * std::log(effort));
+  float peak_depth = std::max(0.0, 2 + 0.8 * std::log(effort));
   // … as must those within this many once all the detail is in, if it is positive…
-  double final_depth = peak_depth - 2.5;
+  float final_depth = peak_depth - 2.5;
   // … unless their share is smaller than this.
-  double leading_share = 0.015 / effort;
+  float leading_share = 0.015 / effort;
 
   // A model this far behind the best counts for half, and none for less than `least_importance`.
-  double half_importance_nats = 4;
-  double least_importance = 0.1;
+  float half_importance_nats = 4;
+  float least_importance = 0.1;
 
   // When detail refutes a model, cells that settled without it count for too much. If they hold
   // this share of a model whose total fell by this much, the search is repeated more tightly.
-  double suspect_share = 0.04 + 0.2 / effort;
-  double suspect_fall_nats = 0.7 + 5 / effort;
-  double largest_tightening = 2 + 3 * effort;
+  float suspect_share = 0.04 + 0.2 / effort;
+  float suspect_fall_nats = 0.7 + 5 / effort;
+  float largest_tightening = 2 + 3 * effort;
+  int repeats = 1;
 
   // The share of a model's squared density that may lie outside the sphere that is kept.
-  double neglected_density = 1e-4 / std::pow(std::max(effort, 1.0), 2);
+  float neglected_density = 1e-4 / std::pow(std::max(effort, 1.0), 2);
   // Small models can afford finer Fourier grids, up to this much memory for sixteen.
-  double spare_grid_bytes = 6e6 * effort;
+  float spare_grid_bytes = 6e6 * effort;
   // Widens the disc to which images are cropped.
-  double window_factor = std::pow(std::max(effort, 1.0), 0.08);
+  float window_factor = std::pow(std::max(effort, 1.0), 0.08);
 
   // The share of the prior on shifts that lies beyond the search.
-  double shift_tail = 2e-3 / std::max(effort, 1.0);
+  float shift_tail = 2e-3 / std::max(effort, 1.0);
 };
 
-}  // namespace thaw::likelihood
+}  // namespace thaw::search

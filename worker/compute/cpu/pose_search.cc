@@ -1,0 +1,196 @@
+#include "worker/compute/cpu/pose_search.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "proto/status_macros.h"
+#include "worker/compute/cpu/harmonics.h"
+#include "worker/compute/cpu/masses.h"
+#include "worker/compute/cpu/slices.h"
+#include "worker/compute/parallel.h"
+#include "worker/compute/search/search.h"
+
+namespace thaw::cpu {
+namespace {
+
+// The calling thread's. It is sized for the flattest posterior, but only what is used is committed.
+char* WorkspaceMemory(size_t bytes) {
+  struct alignas(64) Line {
+    char bytes[64];
+  };
+  thread_local std::unique_ptr<Line[]> lines;
+  thread_local size_t held_bytes = 0;
+  if (held_bytes != bytes) lines = std::make_unique_for_overwrite<Line[]>(bytes / sizeof(Line));
+  held_bytes = bytes;
+  return reinterpret_cast<char*>(lines.get());
+}
+
+void DrawFrom(const search::Space& space, const search::Frontier& frontier, const Lanes& log_mass,
+              Draws& draws) {
+  // Terms this far under their sum are not worth an exponential.
+  constexpr float kNegligibleNats = 12;
+  const auto uniform = [&] { return (draws.random() >> 11) * 0x1p-53; };
+  for (int lane = frontier.group->first_lane; lane < frontier.group->end_lane; ++lane) {
+    if (std::isinf(log_mass[lane])) continue;
+    draws.log_mass = LogAddExp<double>(draws.log_mass, log_mass[lane]);
+    const double share = std::exp(log_mass[lane] - draws.log_mass);
+    std::vector<float> cumulative;
+    for (search::Hypothesis& hypothesis : draws.hypotheses) {
+      if (uniform() >= share) continue;
+      for (int cell = cumulative.size(); cell < frontier.poses.size.cells; ++cell) {
+        const float relative = frontier.log_mass[cell][lane] - log_mass[lane];
+        cumulative.push_back((cell > 0 ? cumulative.back() : 0) +
+                             (relative > -kNegligibleNats ? std::exp(relative) : 0));
+      }
+      const auto drawn = std::ranges::lower_bound(cumulative, (1 - uniform()) * cumulative.back());
+      hypothesis = Describe(space, frontier, drawn - cumulative.begin(), lane);
+    }
+  }
+}
+
+class CpuPoseSearch : public PoseSearch {
+  absl::StatusOr<std::unique_ptr<const search::Searcher>> Prepare(
+      const search::Plan& plan) const override {
+    return std::make_unique<const PoseSearcher>(plan);
+  }
+};
+
+}  // namespace
+
+// A team of one: see search/team.h.
+class PoseSearcher::Team : public search::Assignment {
+ public:
+  Team(const search::Assignment& assignment, const PoseSearcher& searcher,
+       const FilteredImage& image, const ImageSamples& samples, Draws* draws)
+      : Assignment(assignment),
+        searcher_(searcher),
+        image_(image),
+        samples_(samples),
+        draws_(draws) {}
+
+  void Once(const auto& body) { body(); }
+  void ForEach(int count, const auto& body) {
+    for (int i = 0; i < count; ++i) body(i);
+  }
+  auto Reduce(int count, auto total, const auto& term, const auto& combine) {
+    for (int i = 0; i < count; ++i) total = combine(total, term(i));
+    return total;
+  }
+  bool Append(search::Poses& poses, int count, const auto& generate) {
+    search::PoseWriter writer(poses, poses.size, space.capacity);
+    for (int i = 0; i < count; ++i) {
+      generate(i, writer);
+      if (!writer.end().Within(space.capacity)) return false;
+    }
+    poses.size = writer.end();
+    return true;
+  }
+  void Sort(const search::Wish* from, int count, search::Wish* to) {
+    std::sort(to, std::copy_n(from, count, to));
+  }
+  int Increment(int& counter) { return counter++; }
+  void Or(uint64_t& bits, uint64_t more) { bits |= more; }
+
+  LogSum SumLanes(std::span<const Lanes> values) { return LogSumExp(values); }
+  void Shares(std::span<const Lanes> values, float reference, Lanes* shares) {
+    cpu::Shares(values, reference, shares);
+  }
+  void LargestShares(std::span<const Lanes> values, const Lanes& reference, float* shares) {
+    cpu::LargestShares(values, reference, shares);
+  }
+
+  search::FirstScores ScoreFirstLevel(int group) {
+    return ScoreAllPoses(space, searcher_.plan_.banks[group], samples_);
+  }
+
+  float Score(search::Frontier& frontier, const search::Counts& from, int first_chunk) {
+    const search::Counts size = frontier.poses.size;
+    if (first_chunk == 0) {
+      std::fill(frontier.norm + from.orientations, frontier.norm + size.orientations, Lanes{});
+      std::fill(frontier.correlation + from.cells, frontier.correlation + size.cells, Lanes{});
+    }
+    const size_t depth = frontier.level.depth;
+    const int block = frontier.group->block;
+    const auto& caches = searcher_.caches_;
+    const Schedule schedule(frontier, from,
+                            depth < caches.size() ? caches[depth][block].get() : nullptr);
+    const Frequencies& frequencies = searcher_.frequencies_;
+    for (int chunk = first_chunk; chunk < frontier.chunks; ++chunk) {
+      AddCorrelations(GridFor(searcher_.plan_.grids[block], space.kx, space.ky, chunk), frequencies,
+                      image_, schedule, chunk, frontier);
+    }
+    return Weigh(space, frontier, from.orientations);
+  }
+
+  void NoteSettling(const search::Frontier& frontier, const Lanes& log_mass) {
+    if (draws_ != nullptr) DrawFrom(space, frontier, log_mass, *draws_);
+  }
+
+ private:
+  const PoseSearcher& searcher_;
+  const FilteredImage& image_;
+  const ImageSamples& samples_;
+  Draws* draws_;
+};
+
+PoseSearcher::PoseSearcher(const search::Plan& plan)
+    : plan_(plan),
+      space_(Placed(plan.tables, [](const auto& table) { return std::span(table); })),
+      frequencies_{{space_.kx.begin(), space_.kx.end()},
+                   {space_.ky.begin(), space_.ky.end()},
+                   {space_.area.begin(), space_.area.end()}},
+      fft_(plan.filter.image_size),
+      filter_(plan.filter) {
+  // Coarse levels have first call on the memory, and low frequencies within a level.
+  double bytes_left = plan.cache_bytes;
+  for (const RotationLattice& level : space_.ladder) {
+    const double chunk_bytes = 1.0 * plan.grids.size() * SliceCache::BytesPerChunk(level);
+    const int needed = &level == &space_.ladder.back() ? space_.chunks() : space_.ChunksFor(level);
+    const int chunks = std::min<double>(needed, bytes_left / chunk_bytes);
+    bytes_left -= chunks * chunk_bytes;
+    for (auto& cache : caches_.emplace_back(plan.grids.size())) {
+      cache = std::make_unique<SliceCache>(level, chunks);
+    }
+  }
+}
+
+absl::StatusOr<std::vector<search::Integral>> PoseSearcher::Integrate(
+    std::span<const search::Query> queries, absl::FunctionRef<bool(int)> progress) const {
+  std::vector<search::Integral> integrals(queries.size());
+  std::atomic<int> done = 0;
+  THAW_RETURN_IF_ERROR(ParallelFor(queries.size(), [&](int index) {
+    const search::Query& query = queries[index];
+    const std::optional<HalfSpectrum> spectrum = PrepareSpectrum(
+        fft_, query.image, plan_.contrast_sign, query.prior, plan_.filter.pixel_angstrom);
+    integrals[index] = spectrum ? IntegrateOne(*spectrum, query, nullptr)
+                                : search::Integral{std::vector<float>(space_.model_count, NAN)};
+    return progress(++done) ? absl::OkStatus() : absl::CancelledError("cancelled");
+  }));
+  return integrals;
+}
+
+search::Integral PoseSearcher::IntegrateOne(const HalfSpectrum& spectrum,
+                                            const search::Query& query, Draws* draws) const {
+  const FilteredImage image = filter_.Apply(spectrum, query.ctf);
+  const ImageSamples samples = SampleImage(image, frequencies_);
+  search::Workspace work;
+  LayOut(space_, WorkspaceMemory(WorkspaceBytes(space_)), work);
+  Team team({space_, work, RotationOf(query.prior), samples.weight.data()}, *this, image, samples,
+            draws);
+  search::Tolerances tolerances(query.effort);
+  if (draws != nullptr) {
+    // Cells that settle before they have a model cannot be drawn, so few may.
+    tolerances.smallest_first_share = 2e-4;
+    tolerances.repeats = 0;
+  }
+  search::Integral integral{std::vector<float>(space_.model_count)};
+  IntegratePoses(team, tolerances, integral.log_likelihood.data(), integral.peak);
+  return integral;
+}
+
+}  // namespace thaw::cpu
+
+const thaw::PoseSearch& thaw::PoseSearch::OnCpu() {
+  static const cpu::CpuPoseSearch family;
+  return family;
+}

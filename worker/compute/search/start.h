@@ -1,0 +1,133 @@
+#pragma once
+
+// A frontier's first cells, on the space's first level and not yet scored.
+
+#include "worker/compute/search/frontier.h"
+
+namespace thaw::search {
+
+template <class Team>
+THAW_TEAM void Reset(Team& team, Frontier& frontier) {
+  team.Once([&] {
+    frontier.level = team.space.first_level;
+    frontier.chunks = 0;
+    frontier.poses.size = {};
+    frontier.log_settled = frontier.log_total = frontier.highest_log_total =
+        Lanes::Filled(-HUGE_VALF);
+    for (Hypothesis& hypothesis : frontier.best) hypothesis = {};
+  });
+}
+
+THAW_TEAM inline float LogSumOfLanes(const Lanes& logs) {
+  float total = -HUGE_VALF;
+  for (const float value : logs) total = LogAddExp(total, value);
+  return total;
+}
+
+// Keeps the cells that the pruning asks for, and settles the rest at the mass of the group's mean.
+// False if they do not fit.
+template <class Team>
+THAW_STEP bool StartGlobal(Team& team, Frontier& frontier, const FirstScores& scores,
+                           const Pruning& pruning) {
+  // Terms this far under their sum are not worth an exponential.
+  constexpr float kNegligibleNats = 12;
+  const Space& space = team.space;
+  const Level level = space.first_level;
+  const int turns = level.rotations.turns();
+  const int shifts = space.first_shifts.size();
+  const int rows = space.first_rows();
+
+  // The highest orientation is refined however flat the posterior, so that there is a best pose.
+  const LogSum all = team.SumLanes(scores.log_row_mass);
+  int peak_lane = 0;
+  for (int lane = 1; lane < kLanes; ++lane) {
+    if (all.largest[lane] > all.largest[peak_lane]) peak_lane = lane;
+  }
+  const float peak = all.largest[peak_lane];
+  const int peak_row = team.Reduce(
+      rows, rows, [&](int row) { return scores.log_row_mass[row][peak_lane] < peak ? rows : row; },
+      [](int a, int b) { return std::min(a, b); });
+
+  const float reference = LogSumOfLanes(all.total) - pruning.margin;
+  Lanes* row_shares = team.work.per_row;
+  float* view_shares = team.work.view_shares;
+  team.Shares(scores.log_row_mass, reference, row_shares);
+  team.ForEach(rows / turns, [&](int block) {
+    Lanes sum{};
+    for (int row = block * turns; row < (block + 1) * turns; ++row) {
+      for (int lane = 0; lane < kLanes; ++lane) sum[lane] += row_shares[row][lane];
+    }
+    for (int lane = 0; lane < kLanes; ++lane) view_shares[block * kLanes + lane] = sum[lane];
+  });
+  const float cut_off = CutOff(team, view_shares, space.first_views.size(), pruning);
+  // An orientation brings about sixteen shifts at most.
+  const Pruning by_count{.smallest_share = pruning.cell_cost * cut_off,
+                         .most_views = pruning.most_cells / 16};
+  const float least =
+      reference + std::log(CutOff(team, row_shares->data(), rows * kLanes, by_count));
+
+  Lanes* log_left = team.work.per_row;
+  team.ForEach(rows, [&](int row) { log_left[row] = scores.log_row_mass[row]; });
+  const auto lay_view = [&](int index, PoseWriter& writer) {
+    const int lane = index % kLanes;
+    const int first_row = index / kLanes * turns;
+    const bool wanted = view_shares[index] >= cut_off;
+    if (!wanted && !(lane == peak_lane && peak_row / turns == index / kLanes)) return;
+    const View view = MakeView(space, level, space.first_views[index]);
+    writer.Open(view);
+    for (int row = first_row; row < first_row + turns; ++row) {
+      const float log_row_mass = scores.log_row_mass[row][lane];
+      const bool is_peak = row == peak_row && lane == peak_lane;
+      if (!is_peak && (!wanted || log_row_mass < least)) continue;
+      const float least_here = is_peak ? std::min(least, peak - std::log(2.0F * shifts)) : least;
+      writer.Open(MakeOrientation(team, level, view, row - first_row));
+      float left = 0;
+      for (int shift = 0; shift < shifts; ++shift) {
+        const float value = scores.LogMass(row, shift, lane);
+        if (value >= least_here) {
+          writer.Add(space.first_shifts[shift]);
+        } else if (value > log_row_mass - kNegligibleNats) {
+          left += std::exp(value - log_row_mass);
+        }
+      }
+      log_left[row][lane] = log_row_mass + std::log(left);
+    }
+  };
+  if (!team.Append(frontier.poses, space.first_views.size(), lay_view)) return false;
+  const LogSum left = team.SumLanes({log_left, static_cast<size_t>(rows)});
+  team.Once([&] { frontier.log_settled = Lanes::Filled(LogSumOfLanes(left.total)); });
+  return true;
+}
+
+// Every cell within reach of the prior. The space's capacity allows for them.
+template <class Team>
+THAW_STEP void StartLocal(Team& team, Frontier& frontier) {
+  const Space& space = team.space;
+  const Level level = space.first_level;
+  const RotationLattice& lattice = level.rotations;
+  const Rotation centre = team.prior_rotation;
+  const float reach = std::fmin(kLocalReach * space.local_sigma_radians, kPi);
+  const float cosine = std::cos(reach);
+  const float tilt = std::acos(std::min(std::max(centre.z.z, -1.0F), 1.0F));
+  const int first_ring = std::max<int>(0, (tilt - reach) / lattice.spacing_radians());
+  const int end_ring =
+      std::min<int>(lattice.rings(), (tilt + reach) / lattice.spacing_radians() + 1);
+  const int slots_per_ring = 2 * lattice.rings();
+  const auto lay_view = [&](int slot, PoseWriter& writer) {
+    const RotationLattice::Point point{first_ring + slot / slots_per_ring, slot % slots_per_ring};
+    if (point.view >= lattice.ViewsOn(point.ring)) return;
+    if (Dot(lattice.ViewOf(point).z, centre.z) < cosine) return;
+    const View view = MakeView(space, level, point);
+    writer.Open(view);
+    for (int turn = 0; turn < lattice.turns(); ++turn) {
+      if (SquaredDistance(TurnInPlane(view.rotation, lattice.Psi(turn)), centre) > 2 - 2 * cosine) {
+        continue;
+      }
+      writer.Open(MakeOrientation(team, level, view, turn));
+      for (const ShiftPoint shift : space.first_shifts) writer.Add(shift);
+    }
+  };
+  team.Append(frontier.poses, (end_ring - first_ring) * slots_per_ring, lay_view);
+}
+
+}  // namespace thaw::search

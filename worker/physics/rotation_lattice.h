@@ -11,6 +11,13 @@
 
 #include "worker/physics/pose.h"
 
+// Keeps nvcc from copying a long function, such as a sine in double precision, into each caller.
+#ifdef __CUDACC__
+#define THAW_OUT_OF_LINE __noinline__
+#else
+#define THAW_OUT_OF_LINE
+#endif
+
 namespace thaw {
 
 class RotationLattice {
@@ -31,7 +38,7 @@ class RotationLattice {
   // A multiple of four.
   THAW_HOST_DEVICE int turns() const { return turns_; }
   // At most twice rings().
-  THAW_HOST_DEVICE int ViewsOn(int ring) const {
+  THAW_HOST_DEVICE THAW_OUT_OF_LINE int ViewsOn(int ring) const {
     return std::lround(2 * rings_ * std::sin(Tilt(ring)));
   }
 
@@ -50,7 +57,7 @@ class RotationLattice {
             std::remainder(Degrees(Psi(point.turn)), 360.0)};
   }
   // The rotation before its turn in the image plane.
-  THAW_HOST_DEVICE Rotation ViewOf(const Point& point) const {
+  THAW_HOST_DEVICE THAW_OUT_OF_LINE Rotation ViewOf(const Point& point) const {
     return ViewRotation(Rot(point), Tilt(point.ring));
   }
   THAW_HOST_DEVICE Rotation RotationOf(const Point& point) const {
@@ -112,7 +119,8 @@ class RotationLattice {
   }
 
   // Away from the equator a change of rot also turns the image, here by this many turns.
-  THAW_HOST_DEVICE int Twist(double rot_change_radians, double tilt_radians) const {
+  THAW_HOST_DEVICE THAW_OUT_OF_LINE int Twist(double rot_change_radians,
+                                              double tilt_radians) const {
     return std::lround(rot_change_radians * std::cos(tilt_radians) / (2 * kPi) * turns_);
   }
 

@@ -17,8 +17,8 @@ namespace {
 constexpr int kTeamThreads = 512;
 // Beyond these, a larger batch gains little and delays progress and cancelling.
 constexpr int kLargestBatch = 1024;
-constexpr int64_t kMostBatchBytes = 4e9;
-constexpr int64_t kMostWorkspaceBytes = 9e9;
+constexpr int64_t kMostBatchBytes = 3e9;
+constexpr int64_t kMostWorkspaceBytes = 8e9;
 
 // Where the whole-batch kernels left their results.
 struct BatchView {

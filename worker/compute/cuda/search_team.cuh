@@ -28,6 +28,7 @@ class Team : public search::Assignment {
   template <class Body>
   __device__ void ForEach(int count, const Body& body) {
     __syncthreads();
+#pragma unroll 1
     for (int i = threadIdx.x; i < count; i += blockDim.x) body(i);
     __syncthreads();
   }
@@ -92,6 +93,7 @@ class Team : public search::Assignment {
     sum.largest = over_rows(-FLT_MAX, [](float value) { return value; }, Larger());
     const float largest = sum.largest[lane];
     sum.total = over_rows(0, [&](float value) { return __expf(value - largest); }, Plus());
+#pragma unroll 1
     for (int i = 0; i < kLanes; ++i) sum.total[i] = sum.largest[i] + logf(sum.total[i]);
     return sum;
   }
@@ -160,6 +162,7 @@ class Team : public search::Assignment {
     if (threadIdx.x % kWarp < kLanes) of_warp[threadIdx.x / kWarp][threadIdx.x % kLanes] = value;
     __syncthreads();
     Lanes totals;
+#pragma unroll 1
     for (int lane = 0; lane < kLanes; ++lane) {
       totals[lane] = of_warp[0][lane];
       for (unsigned warp = 1; warp < blockDim.x / kWarp; ++warp) {

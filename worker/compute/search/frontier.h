@@ -32,7 +32,7 @@ struct Pruning {
   int most_cells = 0;
 };
 
-THAW_TEAM inline View MakeView(const Space& space, const Level& level,
+THAW_STEP inline View MakeView(const Space& space, const Level& level,
                                const RotationLattice::Point& point) {
   View view{point, level.rotations.ViewOf(point)};
   // All rotations have the volume 8π², in radians cubed, and a Gaussian has (2π)^1.5 σ³.
@@ -47,7 +47,7 @@ THAW_TEAM inline View MakeView(const Space& space, const Level& level,
   return view;
 }
 
-THAW_TEAM inline Orientation MakeOrientation(const Assignment& task, const Level& level,
+THAW_STEP inline Orientation MakeOrientation(const Assignment& task, const Level& level,
                                              const View& view, int turn) {
   const float psi = level.rotations.Psi(turn);
   Orientation orientation{turn, std::cos(psi), std::sin(psi), view.log_weight};
@@ -58,7 +58,7 @@ THAW_TEAM inline Orientation MakeOrientation(const Assignment& task, const Level
   return orientation;
 }
 
-THAW_TEAM inline Hypothesis Describe(const Space& space, const Frontier& frontier, int cell,
+THAW_STEP inline Hypothesis Describe(const Space& space, const Frontier& frontier, int cell,
                                      int lane) {
   int index = 0;
   for (int last = frontier.poses.size.orientations - 1; index < last;) {

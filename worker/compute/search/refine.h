@@ -116,7 +116,7 @@ THAW_TEAM std::span<const Wish> ListWishes(Team& team, const Frontier& frontier)
 }
 
 // Adds what is missing of a wish, and returns the shifts that are then present.
-THAW_TEAM inline uint64_t Grant(const Wish& wish, const Poses& poses, const float* cell_shares,
+THAW_STEP inline uint64_t Grant(const Wish& wish, const Poses& poses, const float* cell_shares,
                                 uint64_t present, PoseWriter& writer) {
   const Orientation& leader = poses.orientations[wish.leader];
   uint64_t required = 0;

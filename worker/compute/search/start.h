@@ -18,7 +18,7 @@ THAW_TEAM void Reset(Team& team, Frontier& frontier) {
   });
 }
 
-THAW_TEAM inline float LogSumOfLanes(const Lanes& logs) {
+THAW_STEP inline float LogSumOfLanes(const Lanes& logs) {
   float total = -HUGE_VALF;
   for (const float value : logs) total = LogAddExp(total, value);
   return total;

@@ -12,6 +12,7 @@
 //                                    be called twice. False if the cells exceed the capacity.
 //   Sort(from, count, to)
 //
+// Shared memory must never point to a member's own variables, which on a GPU no other can reach.
 // A body may also call Increment(counter), which returns the old value, and Or(bits, more). The
 // heavy loops are each device's own:
 //
@@ -29,14 +30,12 @@
 
 #include "worker/compute/search/poses.h"
 
-// THAW_STEP keeps nvcc from copying a whole step into each of its callers.
 #ifdef __CUDACC__
 #define THAW_TEAM __device__
-#define THAW_STEP __device__ __noinline__
 #else
 #define THAW_TEAM
-#define THAW_STEP
 #endif
+#define THAW_STEP THAW_TEAM THAW_OUT_OF_LINE
 
 namespace thaw::search {
 

@@ -33,7 +33,9 @@ endfunction()
 thaw_proto_library(thaw_options SOURCES
   options.proto
   commands.proto
+  domains.proto
   free_energy.proto
+  landscape.proto
   likelihood.proto
   models.proto
   particles.proto

@@ -36,7 +36,7 @@ std::string Wrap(const std::string& text) {
 }
 
 std::string HelpFor(const Flag& flag) {
-  std::vector<std::string> notes = {flag.info().required() ? "required" : "", flag.info().unit(),
+  std::vector<std::string> notes = {flag.required ? "required" : "", flag.info().unit(),
                                     flag.Range(), absl::StrJoin(flag.Choices(), " | ")};
   if (!flag.Values().empty()) notes.push_back("default " + flag.Values().front());
   std::erase(notes, "");

@@ -213,11 +213,14 @@ std::vector<Flag> FlagsOf(Message& options) {
   for (int i = 0; i < options.GetDescriptor()->field_count(); ++i) {
     const FieldDescriptor* field = options.GetDescriptor()->field(i);
     if (field->message_type() == nullptr) {
-      flags.push_back({&options, field});
+      flags.push_back({&options, field, field->options().GetExtension(flag).required()});
       continue;
     }
-    const auto nested = FlagsOf(*options.GetReflection()->MutableMessage(&options, field));
-    flags.insert(flags.end(), nested.begin(), nested.end());
+    const FlagInfo& group = field->options().GetExtension(flag);
+    for (Flag& nested : FlagsOf(*options.GetReflection()->MutableMessage(&options, field))) {
+      if (group.has_required() && !group.required()) nested.required = false;
+      flags.push_back(nested);
+    }
   }
   return flags;
 }
@@ -228,7 +231,7 @@ absl::Status NormalizeOptions(Message& options) {
       return absl::InvalidArgumentError("the job has options that this worker's version lacks");
     }
     const std::vector<std::string> values = flag.Values();
-    if (values.empty() && flag.info().required()) {
+    if (values.empty() && flag.required) {
       return absl::InvalidArgumentError(flag.Spelling() + " is required");
     }
     for (const std::string& value : values) THAW_RETURN_IF_ERROR(CheckValue(flag, value));

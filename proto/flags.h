@@ -16,6 +16,8 @@ namespace thaw {
 struct Flag {
   google::protobuf::Message* owner;
   const google::protobuf::FieldDescriptor* field;
+  // A field of message type that says `required: false` lifts the requirement from all within it.
+  bool required = false;
 
   const FlagInfo& info() const { return field->options().GetExtension(flag); }
   std::string name() const;  // Without the dashes in front.

@@ -18,3 +18,7 @@ target_link_libraries(service_bench PRIVATE tally_options thaw_program thaw_serv
 target_compile_definitions(service_bench PRIVATE TALLY_DIR="${PROJECT_BINARY_DIR}/tests/tally")
 target_compile_options(service_bench PRIVATE -O0)
 add_dependencies(service_bench tally_programs)
+
+add_executable(transport_bench transport_bench.cc)
+set_target_properties(transport_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_link_libraries(transport_bench PRIVATE thaw_io thaw_point_sets)

@@ -22,7 +22,7 @@ std::string Row(const Flag& flag) {
   const std::vector<std::string> cells = {
       usage + "`", absl::StrReplaceAll(flag.info().help(), {{"|", "\\|"}, {"<", "\\<"}}),
       flag.info().unit(), flag.Range() + absl::StrJoin(flag.Choices(), ", "),
-      flag.info().required() ? "required" : absl::StrJoin(flag.Values(), "")};
+      flag.required ? "required" : absl::StrJoin(flag.Values(), "")};
   return "| " + absl::StrJoin(cells, " | ") + " |\n";
 }
 

@@ -20,3 +20,9 @@ target_compile_definitions(thaw_compute PUBLIC EIGEN_DONT_PARALLELIZE)
 
 thaw_library(thaw_primitives SOURCES cpu/primitives.cc LINKS thaw_compute)
 add_subdirectory(cuda)
+
+thaw_library(thaw_point_sets SOURCES cpu/kmeans.cc cpu/sinkhorn.cc cpu/sliced_wasserstein.cc
+  LINKS thaw_physics hwy::hwy OpenMP::OpenMP_CXX)
+target_compile_definitions(thaw_point_sets PRIVATE
+  $<TARGET_PROPERTY:thaw_compute,COMPILE_DEFINITIONS>)
+target_compile_options(thaw_point_sets PRIVATE $<TARGET_PROPERTY:thaw_compute,COMPILE_OPTIONS>)

@@ -14,3 +14,5 @@ thaw_library(thaw_cif SOURCES cif.cc)
 set_target_properties(thaw_cif PROPERTIES CXX_STANDARD 17)
 thaw_library(thaw_model_io SOURCES atom_records.cc beads.cc mmcif.cc pdb.cc LINKS thaw_cif thaw_io)
 thaw_library(thaw_likelihood_matrix SOURCES likelihood_matrix.cc LINKS thaw_io)
+thaw_library(thaw_landscape_index SOURCES landscape_index.cc
+  LINKS thaw_io nlohmann_json::nlohmann_json)

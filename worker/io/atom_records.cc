@@ -1,6 +1,7 @@
 #include "worker/io/atom_records.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <initializer_list>
 #include <string>
@@ -60,13 +61,20 @@ void AddResidue(std::span<const AtomRecord> records, std::vector<Atom>& atoms) {
     code = AminoAcidCode(alpha->residue_name);
     if (code == 0 && alone) code = 'X';
   }
+  std::array<char, 4> chain{};
+  records[0].chain.copy(chain.data(), chain.size());
+  int residue = 0;
+  const std::string_view number = records[0].residue_number;
+  std::from_chars(number.data(), number.data() + number.size(), residue);
   for (const AtomRecord& record : records) {
     if (!kept(record)) continue;
     atoms.push_back({.position_angstrom = record.position_angstrom,
                      .atomic_number = static_cast<uint8_t>(record.atomic_number),
                      .amino_acid = code,
                      .is_alpha_carbon = code != 0 && is_alpha_carbon(record),
-                     .is_whole_residue = alone});
+                     .is_whole_residue = alone,
+                     .chain = chain,
+                     .residue = residue});
   }
 }
 

@@ -21,6 +21,7 @@ constexpr int kLargestMapSize = 1024;
 enum Word {
   kSize = 0,
   kMode = 3,
+  kStart = 4,
   kSampling = 7,
   kCellLengths = 10,
   kCellAngles = 13,
@@ -33,6 +34,7 @@ enum Word {
   kVersion = 27,
   kImodStamp = 38,
   kImodFlags = 39,
+  kOrigin = 49,
   kMapWord = 52,
   kMachineStamp = 53,
   kDeviation = 54,
@@ -76,6 +78,12 @@ std::optional<MrcHeader> Decode(const std::string& bytes, bool big_endian) {
     header.voxel_angstrom[i] = std::isfinite(voxel) && voxel > 0 ? voxel : 0;
     const float angle = real(kCellAngles + i);
     if (angle > 0 && std::abs(angle - 90) > 0.01) header.right_angles = false;
+    header.origin_angstrom[i] = std::abs(real(kOrigin + i)) < 1e6 ? real(kOrigin + i) : 0;
+  }
+  if (header.origin_angstrom == std::array<double, 3>{}) {
+    for (int i = 0; i < 3; ++i) {
+      header.origin_angstrom[header.axes[i]] = integer(kStart + i) * header.voxel_angstrom[0];
+    }
   }
   return header;
 }
@@ -96,7 +104,8 @@ absl::Status CheckIsMap(const File& file, const MrcHeader& header) {
 }
 
 std::string Encode(std::span<const float> values, std::array<int, 2> sides, double voxel_angstrom,
-                   bool stack, bool float16 = false) {
+                   bool stack, bool float16 = false,
+                   const std::array<double, 3>& origin_angstrom = {}) {
   std::array<int32_t, kHeaderBytes / 4> words{};
   const auto set_real = [&](int word, double value) {
     words[word] = std::bit_cast<int32_t>(static_cast<float>(value));
@@ -107,6 +116,7 @@ std::string Encode(std::span<const float> values, std::array<int, 2> sides, doub
     set_real(kCellLengths + i, words[kSampling + i] * voxel_angstrom);
     set_real(kCellAngles + i, 90);
     words[kAxes + i] = i + 1;
+    set_real(kOrigin + i, origin_angstrom[i]);
   }
   words[kMode] = float16 ? 12 : 2;
   words[kSpaceGroup] = stack ? 0 : 1;
@@ -211,6 +221,11 @@ float SolventLevel(std::span<const float> values, const std::array<int, 3>& size
 }
 
 absl::StatusOr<Volume> ReadMrcMap(const FileHandle& file) {
+  THAW_ASSIGN_OR_RETURN(PlacedMap map, ReadPlacedMap(file));
+  return std::move(map.volume);
+}
+
+absl::StatusOr<PlacedMap> ReadPlacedMap(const FileHandle& file) {
   THAW_ASSIGN_OR_RETURN(const FileHandle plain, Unzipped(file));
   THAW_ASSIGN_OR_RETURN(const MrcHeader header, ReadMrcHeader(*plain));
   THAW_RETURN_IF_ERROR(CheckIsMap(*file, header));
@@ -225,10 +240,15 @@ absl::StatusOr<Volume> ReadMrcMap(const FileHandle& file) {
   }
 
   const int size = std::ranges::max(stored_size);
-  Volume volume{.size = size, .voxel_angstrom = header.voxel_angstrom[0]};
+  PlacedMap map{{.size = size, .voxel_angstrom = header.voxel_angstrom[0]}, header.origin_angstrom};
+  Volume& volume = map.volume;
+  for (int axis = 0; axis < 3; ++axis) {
+    const int padding = size / 2 - stored_size[axis] / 2;
+    map.origin_angstrom[header.axes[axis]] -= padding * volume.voxel_angstrom;
+  }
   if (std::ranges::min(stored_size) == size && std::ranges::is_sorted(header.axes)) {
     volume.values = std::move(stored);
-    return volume;
+    return map;
   }
   volume.values.assign(int64_t{size} * size * size, SolventLevel(stored, stored_size));
   const std::array<int64_t, 3> strides = {1, size, int64_t{size} * size};
@@ -243,11 +263,12 @@ absl::StatusOr<Volume> ReadMrcMap(const FileHandle& file) {
       }
     }
   }
-  return volume;
+  return map;
 }
 
-std::string EncodeMrcMap(const Volume& volume) {
-  return Encode(volume.values, {volume.size, volume.size}, volume.voxel_angstrom, /*stack=*/false);
+std::string EncodeMrcMap(const Volume& volume, const std::array<double, 3>& origin_angstrom) {
+  return Encode(volume.values, {volume.size, volume.size}, volume.voxel_angstrom, /*stack=*/false,
+                /*float16=*/false, origin_angstrom);
 }
 
 std::string EncodeMrcImage(std::span<const float> image, int width, int height,

@@ -23,6 +23,8 @@ struct MrcHeader {
   std::array<int, 3> axes{0, 1, 2};        // Which of x, y, z the columns, rows, sections follow.
   std::array<double, 3> voxel_angstrom{};  // Along x, y, z, as stated: often 0, 1 or nonsense.
   bool right_angles = true;
+  // Of the first voxel, along x, y, z: the origin, or else the starting indices. Often 0.
+  std::array<double, 3> origin_angstrom{};
 };
 
 // Also checks that the file holds all the data that the header promises.
@@ -36,11 +38,18 @@ absl::Status ReadMrcSections(const File& file, const MrcHeader& header, int64_t 
 // centre with its solvent level. The voxel size is 0 if the header has none.
 absl::StatusOr<Volume> ReadMrcMap(const FileHandle& file);
 
+// The same, with the place of the cube's first voxel in the frame of a model fitted to it.
+struct PlacedMap {
+  Volume volume;
+  std::array<double, 3> origin_angstrom{};
+};
+absl::StatusOr<PlacedMap> ReadPlacedMap(const FileHandle& file);
+
 // The median over the six faces of a box of size[0] × size[1] × size[2] values, the first fastest.
 float SolventLevel(std::span<const float> values, const std::array<int, 3>& size);
 
 // The bytes of a file, in float32 unless it says otherwise.
-std::string EncodeMrcMap(const Volume& volume);
+std::string EncodeMrcMap(const Volume& volume, const std::array<double, 3>& origin_angstrom = {});
 std::string EncodeMrcImage(std::span<const float> image, int width, int height,
                            double pixel_angstrom);
 std::string EncodeMrcStack(std::span<const float> images, int box_pixels, double pixel_angstrom,

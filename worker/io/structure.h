@@ -19,6 +19,8 @@ struct Atom {
   char amino_acid = 0;
   bool is_alpha_carbon = false;
   bool is_whole_residue = false;  // Its residue has no other atom, as in a backbone trace.
+  std::array<char, 4> chain{};    // The start of its name, padded with zeros.
+  int residue = 0;                // Its number, or 0 if that is not a whole number.
 };
 
 // Water and free Na, K and Cl are left out, each residue keeps its best-occupied alternate

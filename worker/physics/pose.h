@@ -26,6 +26,18 @@ THAW_HOST_DEVICE inline float Dot(const Vector3& a, const Vector3& b) {
   return a.x * b.x + a.y * b.y + a.z * b.z;
 }
 
+THAW_HOST_DEVICE inline Vector3 operator+(const Vector3& a, const Vector3& b) {
+  return {a.x + b.x, a.y + b.y, a.z + b.z};
+}
+
+THAW_HOST_DEVICE inline Vector3 operator-(const Vector3& a, const Vector3& b) {
+  return {a.x - b.x, a.y - b.y, a.z - b.z};
+}
+
+THAW_HOST_DEVICE inline Vector3 operator*(const Vector3& a, float factor) {
+  return {a.x * factor, a.y * factor, a.z * factor};
+}
+
 // The rows of A: the image's axes and the beam, in the map's frame.
 struct Rotation {
   Vector3 x{1, 0, 0}, y{0, 1, 0}, z{0, 0, 1};

@@ -7,14 +7,18 @@ add_subdirectory(particles)
 
 # A stage adds its folder here, its library below and its registration to all_stages.cc.
 add_subdirectory(likelihood)
+add_subdirectory(domains)
 add_subdirectory(free_energy)
+add_subdirectory(landscape)
 add_subdirectory(likelihood/job)
 add_subdirectory(reconstruct)
 add_subdirectory(sampling)
 add_subdirectory(simulate)
 
 thaw_library(thaw_all_stages SOURCES all_stages.cc LINKS
+  thaw_domains
   thaw_free_energy
+  thaw_landscape
   thaw_likelihood_job
   thaw_reconstruct
   thaw_sampling_stage

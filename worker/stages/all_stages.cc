@@ -1,6 +1,8 @@
 #include "worker/stages/all_stages.h"
 
+#include "worker/stages/domains/domains.h"
 #include "worker/stages/free_energy/free_energy.h"
+#include "worker/stages/landscape/landscape.h"
 #include "worker/stages/likelihood/job/job.h"
 #include "worker/stages/reconstruct/reconstruct.h"
 #include "worker/stages/sampling/sampling_stage.h"
@@ -13,6 +15,8 @@ Registry AllStages() {
   sampling::RegisterSampling(registry);
   likelihood::RegisterLikelihood(registry);
   RegisterFreeEnergy(registry);
+  landscape::RegisterLandscape(registry);
+  domains::RegisterDomains(registry);
   simulate::RegisterSimulate(registry);
   reconstruct::RegisterReconstruct(registry);
   return registry;

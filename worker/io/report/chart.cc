@@ -49,6 +49,7 @@ Json Points(const Layer& layer) {
     if (cells || bars) point["x2"] = shortened(layer.x[i] + half_width);
     if (cells || bars) point["y2"] = cells ? shortened(layer.y[i] + half_height) : 0;
     if (cells || IsRange(layer.mark)) point[cells ? "z" : "y2"] = shortened(z);
+    if (i < layer.texts.size()) point["text"] = layer.texts[i];
   }
   return points;
 }
@@ -78,6 +79,15 @@ Json Marks(const Layer& layer, const std::string& data) {
       type = "symbol";
       set("fill", Colour(layer));
       set("size", layer.x.size() > 60 ? 12 : 42);
+      break;
+    case Mark::kLabels:
+      type = "text";
+      look["text"]["field"] = "text";
+      set("fill", layer.colour < 0 ? "white" : Colour(layer));
+      set("align", "center");
+      set("dy", -6);
+      set("fontSize", 13);
+      set("fontWeight", "bold");
       break;
     case Mark::kBand:
       type = "area";
@@ -132,6 +142,16 @@ void AddAxis(const std::string& name, const Axis& axis, const Chart& chart, Json
                 {"grid", !is_x && !tight},
                 {"tickCount", is_x ? chart.width_pixels / 70 : chart.height_pixels / 50}};
   if (axis.whole_numbers) guide.update({{"tickMinStep", 1}, {"format", ",d"}});
+  if (!axis.names.empty()) {
+    for (size_t i = 0; i < axis.names.size(); ++i) guide["values"].push_back(i);
+    spec["scales"].back().update({{"nice", false}, {"padding", 8}});
+    spec["scales"].push_back({{"name", name + "names"},
+                              {"type", "ordinal"},
+                              {"domain", guide["values"]},
+                              {"range", axis.names}});
+    guide["encode"]["labels"]["update"]["text"] = {{"scale", name + "names"}, {"field", "value"}};
+    guide.update({{"grid", false}, {"labelOverlap", false}, {"tickCount", axis.names.size()}});
+  }
   spec["axes"].push_back(std::move(guide));
 }
 
@@ -147,6 +167,11 @@ constexpr const char* kFrame = R"({
                "labelColor": "#1c2733", "labelLimit": 260, "symbolType": "square", "offset": 8}}})";
 
 }  // namespace
+
+std::array<float, 3> PaletteColour(int index) {
+  const int64_t code = std::strtol(kPalette[index % kPalette.size()] + 1, nullptr, 16);
+  return {(code >> 16) / 255.0F, (code >> 8 & 255) / 255.0F, (code & 255) / 255.0F};
+}
 
 Figure Draw(std::string name, std::string caption, const Chart& chart) {
   Json spec = Json::parse(kFrame);

@@ -2,6 +2,7 @@
 
 // The usual charts, as Vega specifications in one style.
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,7 @@ enum class Mark {
   kBand,       // Shaded between y and z.
   kIntervals,  // A stroke from y to z at each x.
   kCells,      // A heat map: z at the centres (x, y) of an even grid.
+  kLabels,     // Each of `texts`, just above its (x, y).
 };
 
 // A point with a value that is not finite is left out.
@@ -26,6 +28,7 @@ struct Layer {
   std::string label;  // In the legend, unless empty. For kCells, the title of the colour bar.
   std::vector<double> x, y, z;
   int colour = 0;  // Index into the palette, which has eight; negative is grey.
+  std::vector<std::string> texts;
 };
 
 struct Axis {
@@ -33,6 +36,7 @@ struct Axis {
   bool logarithmic = false;
   bool from_zero = false;
   bool whole_numbers = false;
+  std::vector<std::string> names;  // If there are any, they label 0, 1, 2, … in place of numbers.
 };
 
 // Two half-width charts fill a line.
@@ -45,6 +49,9 @@ struct Chart {
   int width_pixels = kHalfWidthPixels;
   int height_pixels = 280;
 };
+
+// Red, green and blue from 0 to 1, for a picture that goes with a chart.
+std::array<float, 3> PaletteColour(int index);
 
 Figure Draw(std::string name, std::string caption, const Chart& chart);
 

@@ -81,6 +81,30 @@ std::string SecurityPolicy() {
       absl::Base64Escape(digest), "'");
 }
 
+absl::StatusOr<std::string> Png(std::span<const float> pixels, int width, png_uint_32 format,
+                                float black, float white) {
+  const int row = width * PNG_IMAGE_PIXEL_CHANNELS(format);
+  if (width <= 0 || pixels.size() % row != 0) {
+    return absl::InternalError(absl::StrCat(pixels.size(), " pixels make no rows of ", width));
+  }
+  std::vector<uint8_t> levels(pixels.size());
+  std::ranges::transform(pixels, levels.begin(), [=](float pixel) {
+    const float level = (pixel - black) / (white - black);
+    return std::isnan(level) ? 128 : std::lround(255 * std::clamp(level, 0.0F, 1.0F));
+  });
+  png_image image{.version = PNG_IMAGE_VERSION,
+                  .width = static_cast<png_uint_32>(width),
+                  .height = static_cast<png_uint_32>(pixels.size() / row),
+                  .format = format};
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
+  std::string png(size, '\0');
+  if (png_image_write_to_memory(&image, png.data(), &size, 0, levels.data(), 0, nullptr) == 0) {
+    return absl::InternalError(absl::StrCat("cannot make a PNG: ", image.message));
+  }
+  png.resize(size);
+  return png;
+}
+
 }  // namespace
 
 std::string RenderHtml(std::string_view title, std::string_view subtitle,
@@ -108,25 +132,11 @@ std::string RenderHtml(std::string_view title, std::string_view subtitle,
 
 absl::StatusOr<std::string> GreyPng(std::span<const float> pixels, int width, float black,
                                     float white) {
-  if (width <= 0 || pixels.size() % width != 0) {
-    return absl::InternalError(absl::StrCat(pixels.size(), " pixels make no rows of ", width));
-  }
-  std::vector<uint8_t> grey(pixels.size());
-  std::ranges::transform(pixels, grey.begin(), [=](float pixel) {
-    const float level = (pixel - black) / (white - black);
-    return std::isnan(level) ? 128 : std::lround(255 * std::clamp(level, 0.0F, 1.0F));
-  });
-  png_image image{.version = PNG_IMAGE_VERSION,
-                  .width = static_cast<png_uint_32>(width),
-                  .height = static_cast<png_uint_32>(pixels.size() / width),
-                  .format = PNG_FORMAT_GRAY};
-  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
-  std::string png(size, '\0');
-  if (png_image_write_to_memory(&image, png.data(), &size, 0, grey.data(), 0, nullptr) == 0) {
-    return absl::InternalError(absl::StrCat("cannot make a PNG: ", image.message));
-  }
-  png.resize(size);
-  return png;
+  return Png(pixels, width, PNG_FORMAT_GRAY, black, white);
+}
+
+absl::StatusOr<std::string> ColourPng(std::span<const float> channels, int width) {
+  return Png(channels, width, PNG_FORMAT_RGB, 0, 1);
 }
 
 }  // namespace thaw::report

@@ -74,4 +74,7 @@ std::string RenderHtml(std::string_view title, std::string_view subtitle,
 absl::StatusOr<std::string> GreyPng(std::span<const float> pixels, int width, float black,
                                     float white);
 
+// The same of red, green and blue in turn, each from 0 to 1.
+absl::StatusOr<std::string> ColourPng(std::span<const float> channels, int width);
+
 }  // namespace thaw::report

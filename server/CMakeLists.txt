@@ -23,8 +23,9 @@ thaw_library(thaw_server
         PkgConfig::httplib SQLiteCpp sqlite3)
 set_target_properties(thaw_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
 
+thaw_proto_library(thaw_health SOURCES api/health.proto)
 add_executable(thaw-server api/server_info.cc main.cc)
-target_link_libraries(thaw-server PRIVATE thaw_server thaw_command_line)
+target_link_libraries(thaw-server PRIVATE thaw_server thaw_command_line thaw_health)
 foreach(target thaw_server thaw-server)
   target_compile_options(${target} PRIVATE -O1)
 endforeach()

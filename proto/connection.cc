@@ -250,8 +250,8 @@ absl::Status Connection::Heartbeat(const api::TaskProgress& progress) const {
   return stubs_->Once(stubs_->tasks, &Tasks::Heartbeat, progress, kShortDeadline).status();
 }
 
-absl::Status Connection::Complete(const api::Completion& completion) const {
-  return stubs_->Call(stubs_->tasks, &Tasks::Complete, completion).status();
+absl::StatusOr<api::Lease> Connection::Complete(const api::Completion& completion) const {
+  return stubs_->Call(stubs_->tasks, &Tasks::Complete, completion);
 }
 
 absl::Status Connection::Leave(const api::Worker& worker) const {

@@ -56,7 +56,7 @@ class Connection {
   absl::StatusOr<api::Lease> Claim(const api::ClaimRequest& request) const;
   absl::StatusOr<api::InputList> ListInputs(const std::string& lease) const;
   absl::Status Heartbeat(const api::TaskProgress& progress) const;
-  absl::Status Complete(const api::Completion& completion) const;
+  absl::StatusOr<api::Lease> Complete(const api::Completion& completion) const;
   absl::Status Leave(const api::Worker& worker) const;
 
   absl::StatusOr<api::Uploads> Prepare(const api::Uploads& uploads) const;

@@ -8,6 +8,7 @@ foreach(kind html css js)
 endforeach()
 configure_file(web/assets.cc.in assets.cc @ONLY)
 
+thaw_proto_library(thaw_health GRPC SOURCES api/health.proto LINKS gRPC::grpc++)
 thaw_library(thaw_server
   SOURCES
     access/accounts.cc access/certificate.cc access/granted_files.cc
@@ -19,13 +20,12 @@ thaw_library(thaw_server
     queue/queue_tasks.cc queue/queue_views.cc queue/roster.cc queue/scheduler.cc
     store/blob_store.cc store/database.cc store/ledger.cc
     web/metrics.cc web/web_server.cc ${CMAKE_CURRENT_BINARY_DIR}/assets.cc
-  LINKS thaw_wire absl::cleanup absl::synchronization gRPC::grpc++_reflection OpenSSL::SSL
+  LINKS thaw_health thaw_wire absl::cleanup absl::synchronization gRPC::grpc++_reflection OpenSSL::SSL
         PkgConfig::httplib SQLiteCpp sqlite3)
 set_target_properties(thaw_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
 
-thaw_proto_library(thaw_health SOURCES api/health.proto)
 add_executable(thaw-server api/server_info.cc main.cc)
-target_link_libraries(thaw-server PRIVATE thaw_server thaw_command_line thaw_health)
+target_link_libraries(thaw-server PRIVATE thaw_server thaw_command_line)
 foreach(target thaw_server thaw-server)
   target_compile_options(${target} PRIVATE -O1)
 endforeach()

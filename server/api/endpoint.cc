@@ -12,6 +12,7 @@
 #include "proto/log.h"
 #include "proto/service.grpc.pb.h"
 #include "proto/status_macros.h"
+#include "server/api/health_service.h"
 
 namespace thaw::server {
 namespace {
@@ -22,6 +23,7 @@ using Context = grpc::ServerContext;
 
 // How often a watcher hears of the progress within a stage.
 constexpr absl::Duration kProgressTime = absl::Milliseconds(200);
+constexpr int kMaxIdleThreads = 128;
 // gRPC carries an error in a header, and drops a call whose headers pass 8 KiB once escaped.
 constexpr size_t kMaxErrorBytes = 2000;
 
@@ -203,8 +205,10 @@ class TaskService final : public api::Tasks::Service, ServiceBase {
     return Serve(context, Access::kWorker, [&](Caller) { return queue.Heartbeat(*progress); });
   }
 
-  grpc::Status Complete(Context* context, const api::Completion* completion, Empty*) override {
-    return Serve(context, Access::kWorker, [&](Caller) { return queue.Complete(*completion); });
+  grpc::Status Complete(Context* context, const api::Completion* completion,
+                        api::Lease* next) override {
+    return Serve(context, Access::kWorker,
+                 [&](Caller) { return Reply(queue.Complete(*completion), next); });
   }
 
   grpc::Status Leave(Context* context, const api::Worker* worker, Empty*) override {
@@ -416,6 +420,7 @@ struct Endpoint::Services {
         administration(facility, std::move(settings)) {}
 
   Queue& queue;
+  HealthService health;
   JobService jobs;
   TaskService tasks;
   StoreService store;
@@ -435,7 +440,6 @@ absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Listen(EndpointSettings sett
   if (shared && !shared->socket.empty() && SocketIsInUse(shared->socket)) return refusal;
 
   StartGrpc();
-  grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   int port = 0;
@@ -448,8 +452,11 @@ absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Listen(EndpointSettings sett
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   }
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  // By default, gRPC starts and ends a thread for nearly every call.
+  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kMaxIdleThreads);
   builder.SetMaxReceiveMessageSize(shared ? kMaxMessageBytes : -1);
   auto services = std::make_unique<Services>(facility, std::move(settings));
+  builder.RegisterService(&services->health);
   builder.RegisterService(&services->jobs);
   builder.RegisterService(&services->tasks);
   builder.RegisterService(&services->store);

@@ -3,12 +3,10 @@
 #include "proto/commands.pb.h"
 #include "proto/flags.h"
 #include "proto/version.h"
-#include "server/api/health.pb.h"
 
 namespace thaw::server {
 
 api::ServerInfo DescribeServer() {
-  grpc::health::v1::HealthCheckRequest::descriptor();
   api::ServerInfo info;
   info.set_version(Version());
   info.set_source_hash(SourceHash());

@@ -4,8 +4,7 @@
 
 namespace thaw::server {
 
-// Calling it also links in the health service and every command's options, for reflection to
-// describe.
+// Calling it also links in every command's options, for reflection to describe.
 api::ServerInfo DescribeServer();
 
 }  // namespace thaw::server

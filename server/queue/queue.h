@@ -95,8 +95,8 @@ class Queue {
   absl::StatusOr<api::InputList> ListInputs(const std::string& lease);
   absl::StatusOr<BlobId> BlobOfLease(const std::string& lease, const std::string& sha256);
   absl::Status Heartbeat(const api::TaskProgress& progress);
-  // Ends the lease. If the completion cannot be recorded, the job fails.
-  absl::Status Complete(api::Completion completion);
+  // Ends the lease, and may give the next. If the completion cannot be recorded, the job fails.
+  absl::StatusOr<api::Lease> Complete(api::Completion completion);
   // Its task is ready again, and is not blamed.
   void Leave(const std::string& worker_id);
   // Gives up the workers that go by this name, and says whether they had tasks. `fate` continues
@@ -132,7 +132,7 @@ class Queue {
   absl::Status Recover();
   // After an upgrade: other sources may cut the job into other tasks.
   absl::Status Restart(int64_t job);
-  absl::StatusOr<api::Lease> TryClaim(Member& member, int64_t held_job);
+  api::Lease TryClaim(Member& member, int64_t held_job);
   absl::StatusOr<Member*> HearFrom(const std::string& lease);
   Lease EndLease(Member& member);
   void Charge(Lease& lease);

@@ -38,14 +38,14 @@ absl::StatusOr<api::Lease> Queue::Claim(const api::ClaimRequest& request,
     if (found == roster_.members().end() || found->second.lease || !still_wanted())
       return api::Lease();
     found->second.last_heard = uptime_;
-    THAW_ASSIGN_OR_RETURN(api::Lease work, TryClaim(found->second, request.holds_job()));
+    api::Lease work = TryClaim(found->second, request.holds_job());
     const bool must_free = request.holds_job() != 0 && !open_jobs_.contains(request.holds_job());
     if (work.has_id() || must_free || absl::Now() >= deadline) return work;
     work_came_.WaitWithDeadline(&mutex_, std::min(deadline, absl::Now() + kTickTime));
   }
 }
 
-absl::StatusOr<api::Lease> Queue::TryClaim(Member& member, int64_t held_job) {
+api::Lease Queue::TryClaim(Member& member, int64_t held_job) {
   while (!member.drained) {
     const std::optional<ReadyTask> task = scheduler_.Take(roster_.AbilityOf(member), held_job);
     if (!task) break;
@@ -159,7 +159,8 @@ absl::StatusOr<api::InputList> Queue::Unpack(api::Completion& completion) {
   return LocateReferences(*owner, table, *completion.mutable_missing());
 }
 
-absl::Status Queue::Complete(api::Completion completion) {
+absl::StatusOr<api::Lease> Queue::Complete(api::Completion completion) {
+  api::Lease next;
   const absl::StatusOr<api::InputList> found = Unpack(completion);
   if (!found.ok()) *completion.mutable_error() = ToError(found.status());
   {
@@ -193,8 +194,10 @@ absl::Status Queue::Complete(api::Completion completion) {
     }
     ++member->tasks_done;
     ++figures_.tasks_done;
+    if (completion.wants_next()) next = TryClaim(*member, task.job);
   }
-  return database_.Flush();
+  THAW_RETURN_IF_ERROR(database_.Flush());
+  return next;
 }
 
 Lease Queue::EndLease(Member& member) {

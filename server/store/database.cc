@@ -52,6 +52,8 @@ void Rows::ParseInto(int column, google::protobuf::MessageLite& message) const {
 Database::Database(const std::filesystem::path& path, bool durable)
     : path_(path), connection_(path.string(), SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE) {
   connection_.exec("PRAGMA locking_mode = EXCLUSIVE; PRAGMA temp_store = MEMORY");
+  connection_.exec(
+      "PRAGMA page_size = 2048");  // A commit writes a few bytes to each of many pages.
   const size_t version = connection_.execAndGet("PRAGMA user_version").getUInt();
   if (version > kSchemaSteps.size()) throw std::runtime_error("a later release of thaw wrote it");
 
@@ -59,7 +61,7 @@ Database::Database(const std::filesystem::path& path, bool durable)
   // without holding up the other transactions.
   const bool logged = IsOnLocalDisk(path);
   connection_.exec(logged ? "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; "
-                            "PRAGMA wal_autocheckpoint = 4096"
+                            "PRAGMA wal_autocheckpoint = 8192"
                           : "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL");
   connection_.exec("PRAGMA cache_size = -65536; PRAGMA secure_delete = FAST");
   SQLite::Transaction transaction(connection_);

@@ -73,7 +73,7 @@ void MakeHistory(const fs::path& state) {
   api::Completion completion;
   completion.set_lease(facility->queue->Claim(claim)->id());
   completion.mutable_outcome();
-  Require(facility->queue->Complete(completion));
+  Require(facility->queue->Complete(completion).status());
   for (int i = 1; i < kPastJobs; ++i) Require(facility->queue->Submit(admin, request).status());
 }
 

@@ -107,7 +107,7 @@ class FacilityFixture : public testing::Test {
     completion.set_lease(lease.id());
     *completion.mutable_outcome() = outcome;
     completion.mutable_outcome()->set_units(lease.task().units());
-    return queue->Complete(completion);
+    return queue->Complete(completion).status();
   }
 
   absl::Status Beat(const api::Lease& lease, double done = 0) const {

@@ -42,6 +42,8 @@ def start_slurm(facility):
     host = socket.gethostname().split(".")[0]
     (folder / "slurm.conf").write_text(CONFIGURATION.format(host=host, folder=folder))
     os.environ["SLURM_CONF"] = str(folder / "slurm.conf")
+    # Slurm resolves no address on a machine that has only 127.0.0.1.
+    sh("ip", "address", "add", "127.0.0.2/8", "dev", "lo")
     sh("mungekey", f"--keyfile={folder}/munge.key")
 
     def start(*words):

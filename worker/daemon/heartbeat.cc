@@ -8,15 +8,14 @@ namespace {
 
 // Sets how smoothly the progress bar moves, and how soon a cancelled task hears of it.
 constexpr absl::Duration kInterval = absl::Milliseconds(250);
-constexpr absl::Duration kTimeToStop = absl::Seconds(1);
+constexpr int kBeatsToStop = 4;
 
 }  // namespace
 
-Heartbeat::Heartbeat(const Connection& connection, const std::string& lease, double planned_units,
-                     std::function<void()> on_overrun)
-    : total_(planned_units),
-      on_overrun_(std::move(on_overrun)),
-      thread_([this, &connection, lease] { Beat(connection, lease); }) {}
+Heartbeat::Heartbeat(const Connection& connection, std::function<void()> on_overrun)
+    : on_overrun_(std::move(on_overrun)), thread_([this, &connection] {
+        while (!stop_.WaitForNotificationWithTimeout(kInterval)) Beat(connection);
+      }) {}
 
 Heartbeat::~Heartbeat() {
   stop_.Notify();
@@ -31,16 +30,35 @@ bool Heartbeat::Report(double done, double total) {
   return held_;
 }
 
-void Heartbeat::Beat(const Connection& connection, const std::string& lease) {
+void Heartbeat::Begin(const std::string& lease, double planned_units) {
+  const absl::MutexLock lock(&mutex_);
+  lease_ = lease;
+  done_ = 0;
+  total_ = planned_units;
+  held_ = true;
+  beats_since_loss_ = 0;
+}
+
+bool Heartbeat::End() {
+  const absl::MutexLock lock(&mutex_);
+  lease_.clear();
+  return held_;
+}
+
+void Heartbeat::Beat(const Connection& connection) {
   api::TaskProgress progress;
-  progress.set_lease(lease);
-  while (held_ && !stop_.WaitForNotificationWithTimeout(kInterval)) {
+  {
+    const absl::MutexLock lock(&mutex_);
+    if (lease_.empty()) return;
+    if (!held_ && ++beats_since_loss_ == kBeatsToStop) on_overrun_();
+    progress.set_lease(lease_);
     progress.set_done(done_);
     progress.set_total(total_);
-    const absl::Status status = connection.Heartbeat(progress);
-    if (absl::IsAborted(status) || absl::IsUnauthenticated(status)) held_ = false;
   }
-  if (!stop_.WaitForNotificationWithTimeout(kTimeToStop)) on_overrun_();
+  const absl::Status status = held_ ? connection.Heartbeat(progress) : absl::OkStatus();
+  if (!absl::IsAborted(status) && !absl::IsUnauthenticated(status)) return;
+  const absl::MutexLock lock(&mutex_);
+  if (lease_ == progress.lease()) held_ = false;
 }
 
 }  // namespace thaw::daemon

@@ -1,38 +1,44 @@
 #pragma once
 
-// Keeps a lease alive from a thread of its own, however busy the task is.
+// Keeps a worker's lease alive from a thread of its own, however busy the task is.
 
 #include <atomic>
 #include <functional>
 #include <string>
 #include <thread>
 
+#include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "proto/connection.h"
 
 namespace thaw::daemon {
 
-// Thread-safe. Beats until it is destroyed.
+// Thread-safe.
 class Heartbeat {
  public:
-  // `on_overrun` is called if it is still there a second after the server has ended the lease.
-  Heartbeat(const Connection& connection, const std::string& lease, double planned_units,
-            std::function<void()> on_overrun);
+  // `on_overrun` is called if a task has not ended a second after the server has ended its lease.
+  Heartbeat(const Connection& connection, std::function<void()> on_overrun);
   ~Heartbeat();
+
+  void Begin(const std::string& lease, double planned_units);
+  // Returns whether the lease was still held.
+  bool End();
 
   // For the next beat. False once the server has ended the lease.
   bool Report(double done, double total);
 
   double total() const { return total_; }
-  bool is_held() const { return held_; }
 
  private:
-  void Beat(const Connection& connection, const std::string& lease);
+  void Beat(const Connection& connection);
 
+  const std::function<void()> on_overrun_;
   std::atomic<double> done_ = 0;
-  std::atomic<double> total_;
+  std::atomic<double> total_ = 0;
   std::atomic<bool> held_ = true;
-  std::function<void()> on_overrun_;
+  absl::Mutex mutex_;
+  std::string lease_ ABSL_GUARDED_BY(mutex_);  // Empty between tasks.
+  int beats_since_loss_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Notification stop_;
   std::thread thread_;
 };

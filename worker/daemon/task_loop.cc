@@ -42,7 +42,7 @@ class TaskLoop {
         absl::SleepFor(absl::Milliseconds(20));  // A server that is stopping is still connected.
         if (!shift_.connection.WaitUntilReachable(wait)) job_ = {};
       } else if (lease->has_id()) {
-        Run(*lease);
+        for (api::Lease next = *lease; next.has_id();) next = Run(next);
         leave_at = absl::Now() + shift_.idle_limit;
       } else {
         job_ = {};
@@ -59,51 +59,49 @@ class TaskLoop {
     PreparedData prepared;
   };
 
-  void Run(const api::Lease& lease) {
+  // Returns the next lease, if one came with the reply.
+  api::Lease Run(const api::Lease& lease) {
     const absl::Time started = absl::Now();
-    const std::string title =
-        absl::StrFormat("job %d: task %d (%s)", lease.job(), lease.task_id(), lease.task().kind());
     link_.Begin(lease.id());
-    Heartbeat heartbeat(shift_.connection, lease.id(), lease.task().units(), [&] {
-      LogWarning(title + " runs on although its lease has ended, so its process is replaced");
-      shift_.start_afresh();
-    });
+    heartbeat_.Begin(lease.id(), lease.task().units());
     api::Completion completion;
     completion.set_lease(lease.id());
-    const absl::Status status = Execute(lease, heartbeat, completion);
-    const bool is_void = link_.is_broken() || !heartbeat.is_held();
+    const absl::Status status = Execute(lease, completion);
+    const bool is_void = !heartbeat_.End() || link_.is_broken();
     if (!status.ok()) *completion.mutable_error() = ToError(status);
+    completion.set_wants_next(status.ok());
     // Without a completion, the next claim hands the task back.
-    const absl::Status sent = is_void ? absl::AbortedError("it was cancelled, or cut off")
-                                      : shift_.connection.Complete(completion);
-    const absl::Status& fault = sent.ok() ? status : sent;
-    LogInfo(absl::StrFormat("%s, %.3f s: %s", title, absl::ToDoubleSeconds(absl::Now() - started),
+    absl::StatusOr<api::Lease> next = absl::AbortedError("it was cancelled, or cut off");
+    if (!is_void) next = shift_.connection.Complete(completion);
+    const absl::Status& fault = next.ok() ? status : next.status();
+    LogInfo(absl::StrFormat("job %d: task %d (%s), %.3f s: %s", lease.job(), lease.task_id(),
+                            lease.task().kind(), absl::ToDoubleSeconds(absl::Now() - started),
                             fault.ok() ? "done" : fault.message()));
-    if (status.ok() && !link_.is_broken()) return;
-    job_ = {};
+    if (!status.ok() || link_.is_broken()) job_ = {};
     // After a fault in a kernel, CUDA would fail the next job's tasks too.
-    if (shift_.self.gpu() && lease.task().gpu() && !is_void && !absl::IsInvalidArgument(status)) {
+    const bool was_on_gpu = shift_.self.gpu() && lease.task().gpu();
+    if (was_on_gpu && !status.ok() && !is_void && !absl::IsInvalidArgument(status)) {
       shift_.start_afresh();
     }
+    return std::move(next).value_or(api::Lease());
   }
 
-  absl::Status Execute(const api::Lease& lease, Heartbeat& heartbeat, api::Completion& completion) {
+  absl::Status Execute(const api::Lease& lease, api::Completion& completion) {
     const api::TaskSpec& task = lease.task();
     THAW_ASSIGN_OR_RETURN(const Registry::Entry* entry, shift_.registry.Find(task.kind()));
     const std::unique_ptr<google::protobuf::Message> options(entry->prototype->New());
     if (!task.options().UnpackTo(options.get())) {
       return absl::InvalidArgumentError("'" + task.kind() + "' takes " + options->GetTypeName());
     }
-    THAW_ASSIGN_OR_RETURN(const TaskOutcome outcome, task.start()
-                                                         ? StartJob(task.kind(), *options)
-                                                         : RunStage(lease, *options, heartbeat));
+    THAW_ASSIGN_OR_RETURN(const TaskOutcome outcome, task.start() ? StartJob(task.kind(), *options)
+                                                                  : RunStage(lease, *options));
     if (!outcome.missing.empty()) {
       *completion.mutable_missing() = EncodeMissing(outcome);
       return absl::OkStatus();
     }
     api::Outcome& encoded = *completion.mutable_outcome();
     THAW_ASSIGN_OR_RETURN(encoded, EncodeOutcome(outcome, shift_.registry, link_));
-    encoded.set_units(heartbeat.total());
+    encoded.set_units(heartbeat_.total());
     if (task.gpu()) encoded.set_device(shift_.device.name());
     if (encoded.ByteSizeLong() < kMaxMessageBytes / 2) return absl::OkStatus();
     const std::string bytes = encoded.SerializeAsString();
@@ -112,8 +110,7 @@ class TaskLoop {
   }
 
   absl::StatusOr<TaskOutcome> RunStage(const api::Lease& lease,
-                                       const google::protobuf::Message& options,
-                                       Heartbeat& heartbeat) {
+                                       const google::protobuf::Message& options) {
     if (job_.id != lease.job() || job_.fingerprint != lease.fingerprint()) {
       THAW_ASSIGN_OR_RETURN(const api::InputList inputs, link_.ListInputs());
       job_ = {lease.job(), lease.fingerprint(), std::make_shared<JobFiles>(inputs, link_)};
@@ -121,7 +118,7 @@ class TaskLoop {
     TaskEnvironment environment = {
         .inputs = Inputs(job_.files),
         .arguments = DecodeBlobs(lease.task().arguments(), link_),
-        .progress = [&](double done, double total) { return heartbeat.Report(done, total); },
+        .progress = [&](double done, double total) { return heartbeat_.Report(done, total); },
         .prepared = &job_.prepared,
         .device = lease.task().gpu() ? &shift_.device : &CpuDevice()};
     for (const api::Outputs& child : lease.children()) {
@@ -136,6 +133,11 @@ class TaskLoop {
   const Shift& shift_;
   LeaseLink link_;
   Job job_;
+  Heartbeat heartbeat_{
+      shift_.connection, [this] {
+        LogWarning("a task runs on although its lease has ended, so its process is replaced");
+        shift_.start_afresh();
+      }};
 };
 
 }  // namespace

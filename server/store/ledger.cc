@@ -19,7 +19,10 @@ constexpr absl::Duration kGrace = absl::Hours(24);
 constexpr absl::Duration kShortGrace = absl::Hours(1);
 constexpr int kJobsAtOnce = 100;
 
-std::string SizeText(int64_t bytes) { return absl::StrFormat("%.4g GB", bytes / 1e9); }
+std::string SizeText(int64_t bytes) {
+  return bytes < 1e9 ? absl::StrFormat("%.4g MB", bytes / 1e6)
+                     : absl::StrFormat("%.1f GB", bytes / 1e9);
+}
 
 }  // namespace
 

@@ -81,7 +81,7 @@ class Facility(contextlib.ExitStack):
         """A simulation, and the free energy from its particles before they exist."""
         if not (self.folder / "models").exists():
             sh(ROOT / "deploy/hinge.sh", self.folder / "models", "4", "200", "30")
-        common = ["--models", *sorted((self.folder / "models").iterdir()), "--seed", seed]
+        common = ["--models", *(f"models/00{i}.txt" for i in range(4)), "--seed", seed]
         images = ["--count", count, "--box", 32, "--pixel-size", 5]
         source = self.detach("simulate", *common, *images)
         particles = f"job:{source}/particles.star"

@@ -2,6 +2,7 @@
 
 // What the likelihood is computed from, free of any file format.
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -37,6 +38,12 @@ struct Settings {
   // The most memory that transformed models may take at once.
   double template_bytes = 2e9;
 };
+
+// Few particles are read one by one, and their errors do not average out. They get the time that a
+// few hundred would take. Integrating over defocus takes about twelve searches.
+inline double DefaultEffort(int64_t particles, bool integrates_defocus) {
+  return std::clamp(500.0 / (particles * (integrates_defocus ? 12 : 1)), 1.0, 32.0);
+}
 
 // Models are loaded one at a time, since hundreds of maps do not fit in memory. They share one
 // frame and one density scale, but may differ in box and voxel size.

@@ -59,8 +59,6 @@ absl::Status SupplyDefocus(const LikelihoodOptions& options, io::ParticleTable& 
 }
 
 Settings SettingsFor(const LikelihoodOptions& options, const Plan& plan) {
-  // An integral over defocus is a dozen or more searches.
-  const int64_t searches = plan.particle_count * (options.integrate_defocus() ? 12 : 1);
   Settings settings{
       .box_pixels = plan.box_pixels,
       .pixel_angstrom = plan.pixel_angstrom,
@@ -68,9 +66,9 @@ Settings SettingsFor(const LikelihoodOptions& options, const Plan& plan) {
       .local_sigma_degrees = IfGiven(options.local_search(), options.local_width_degrees()),
       .band_limit_angstrom =
           IfGiven(options.has_band_limit_angstrom(), options.band_limit_angstrom()),
-      // Few particles are read one by one, and their errors do not average out. They get the time
-      // that a few hundred would take.
-      .effort = options.has_effort() ? options.effort() : std::clamp(500.0 / searches, 1.0, 32.0),
+      .effort = options.has_effort()
+                    ? options.effort()
+                    : DefaultEffort(plan.particle_count, options.integrate_defocus()),
       .seed = options.seed()};
   if (options.integrate_defocus()) {
     double width =

@@ -36,11 +36,13 @@ thaw_proto_library(thaw_options SOURCES
   domains.proto
   free_energy.proto
   landscape.proto
+  inspect.proto
   likelihood.proto
   models.proto
   particles.proto
   reconstruct.proto
   sampling.proto
+  select.proto
   simulate.proto
 )
 thaw_library(thaw_flags SOURCES flags.cc LINKS thaw_options)

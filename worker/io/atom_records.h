@@ -15,15 +15,13 @@ namespace thaw::io {
 struct AtomRecord {
   std::string_view name;
   std::string_view residue_name;
-  std::string_view chain, residue_number, insertion_code;
+  std::string_view chain, segment, residue_number, insertion_code;
   char alternate = 0;  // 0 if the atom has one location.
   float occupancy = 1;
   int atomic_number = 0;
   std::array<float, 3> position_angstrom{};
+  int32_t index = 0;
 };
-
-// Three rows of a rotation, each followed by its translation in Å.
-using CopyOperator = std::array<std::array<double, 4>, 3>;
 
 bool IsSolvent(const AtomRecord& record);
 
@@ -33,6 +31,9 @@ int AtomicNumber(std::string_view symbol, const AtomRecord& record);
 // One model's records, in file order and without solvent.
 std::vector<Atom> AtomsOf(std::span<const AtomRecord> records);
 
-void AddCopies(std::span<const CopyOperator> operators, Structure& structure);
+bool IsStandardResidue(std::string_view name);
+
+absl::Status AddCopies(const std::string& name, std::span<const CopyOperator> operators,
+                       Structure& structure);
 
 }  // namespace thaw::io

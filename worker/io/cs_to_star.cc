@@ -241,11 +241,6 @@ absl::StatusOr<StarFile> ParticlesToStar(const CsTable& cs, const SuppliedOptics
     optics.Add({substitute.label}, [=](int64_t, StarRow& out) { out.Add(*value); });
   }
   optics.Add({"rlnImageDimensionality"}, [](int64_t, StarRow& out) { out.Add("2"); });
-  if (supplied.filter != CtfFilter::kNone) {
-    optics.Add({supplied.filter == CtfFilter::kPhaseFlipped ? "rlnCtfDataArePhaseFlipped"
-                                                            : "rlnCtfDataAreCtfPremultiplied"},
-               [](int64_t, StarRow& out) { out.Add("1"); });
-  }
   AddAberrations(cs, optics);
 
   Columns rows;

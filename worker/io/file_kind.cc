@@ -14,11 +14,6 @@ template <typename Meaning>
 struct Signature {
   std::string_view bytes;
   Meaning meaning;
-  size_t offset = 0;
-
-  bool Matches(std::string_view start) const {
-    return start.size() > offset && start.substr(offset).starts_with(bytes);
-  }
 };
 
 constexpr const char* kUtf16 = "UTF-16 text; save it as UTF-8";
@@ -34,7 +29,6 @@ constexpr auto kForeign = std::to_array<Signature<const char*>>({
     {"version https://git-lfs", "a Git LFS pointer, not the data; run git lfs pull"},
     {"\0\0\x07\xC9"sv, "a TRR trajectory; convert it to XTC or DCD"},
     {"CDF\x02", "an AMBER NetCDF trajectory; convert it to XTC or DCD"},
-    {"VERSION 20", "a GROMACS run input; give the .gro or .pdb file instead", 8},
     {"\xFF\xFE", kUtf16},
     {"\xFE\xFF", kUtf16},
 });
@@ -45,8 +39,10 @@ constexpr auto kKnown = std::to_array<Signature<FileKind>>({
     {"II+\0"sv, FileKind::kTiff},
     {"MM\0*"sv, FileKind::kTiff},
     {"MM\0+"sv, FileKind::kTiff},
-    {"CORD", FileKind::kDcd, 4},
-    {"CORD", FileKind::kDcd, 8},
+    {"T\0\0\0CORD"sv, FileKind::kDcd},
+    {"\0\0\0TCORD"sv, FileKind::kDcd},
+    {"T\0\0\0\0\0\0\0CORD"sv, FileKind::kDcd},
+    {"\0\0\0\0\0\0\0TCORD"sv, FileKind::kDcd},
     {"\0\0\x07\xCB"sv, FileKind::kXtc},
 });
 
@@ -60,10 +56,10 @@ bool StartsLikePickle(std::string_view start) {
 absl::StatusOr<FileKind> KindOfStart(const std::string& name, std::string_view start) {
   if (start.empty()) return BadInput(name, "is empty");
   for (const auto& signature : kForeign) {
-    if (signature.Matches(start)) return BadInput(name, "is ", signature.meaning);
+    if (start.starts_with(signature.bytes)) return BadInput(name, "is ", signature.meaning);
   }
   for (const auto& signature : kKnown) {
-    if (signature.Matches(start)) return signature.meaning;
+    if (start.starts_with(signature.bytes)) return signature.meaning;
   }
   if (start.starts_with("\x93NUMPY")) {
     return start.substr(0, 32).find("[(") == start.npos ? FileKind::kNumpy : FileKind::kCryosparc;

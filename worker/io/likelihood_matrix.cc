@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "proto/status_macros.h"
 #include "worker/io/gzip.h"
 #include "worker/io/npy.h"
 #include "worker/io/number_table.h"
+#include "worker/io/text.h"
 
 namespace thaw::io {
 namespace {
@@ -30,6 +32,43 @@ absl::StatusOr<NumberTable> ReadTable(const FileHandle& given) {
                     "), but a matrix of particles by models has two axes");
   }
   return NumberTable{array.shape[1], std::move(array.values)};
+}
+
+// Lines such as "RefMap: 0 LogProb: -70904.8460 Constant: 301.6779".
+absl::StatusOr<std::vector<double>> ReadBioemLogs(const FileHandle& file) {
+  THAW_ASSIGN_OR_RETURN(const std::string text, ReadText(file));
+  std::vector<double> logs;
+  std::vector<std::string_view> words;
+  for (std::string_view rest = text; !rest.empty();) {
+    const std::string_view line = TakeLine(rest);
+    SplitWords(line, words);
+    if (words.empty() || words[0] != "RefMap:" || (words.size() > 2 && words[2] == "Maximizing"))
+      continue;
+    if (words.size() < 5 || words[2] != "LogProb:" || ParseNumber(words[1]) != logs.size() ||
+        !absl::SimpleAtod(std::string(words[3]), &logs.emplace_back())) {
+      return BadInput(file->name(), "line ", LineNumber(text, line), ": ", Quoted(line),
+                      " is not the next particle's LogProb");
+    }
+  }
+  if (logs.empty())
+    return BadInput(file->name(),
+                    "is not BioEM's Output_Probabilities; a matrix comes as one file");
+  return logs;
+}
+
+absl::StatusOr<NumberTable> ReadBioemTable(std::span<const FileHandle> files) {
+  NumberTable table{.columns = std::ssize(files)};
+  for (size_t model = 0; model < files.size(); ++model) {
+    THAW_ASSIGN_OR_RETURN(const std::vector<double> logs, ReadBioemLogs(files[model]));
+    if (model == 0) table.values.resize(logs.size() * files.size());
+    if (logs.size() * files.size() != table.values.size()) {
+      return BadInput(files[model]->name(), "has ", logs.size(), " particles, but ",
+                      files[0]->name(), " has ", table.values.size() / files.size());
+    }
+    for (size_t row = 0; row < logs.size(); ++row)
+      table.values[row * files.size() + model] = logs[row];
+  }
+  return table;
 }
 
 // Such as "line 12" in text, or "row 11" in an array. Both count from 1.
@@ -76,8 +115,18 @@ absl::StatusOr<MatrixValues> Guess(const std::string& name, const NumberTable& t
 
 absl::StatusOr<LikelihoodMatrix> ReadLikelihoodMatrix(const FileHandle& file,
                                                       std::optional<MatrixValues> values) {
-  const std::string& name = file->name();
-  THAW_ASSIGN_OR_RETURN(NumberTable table, ReadTable(file));
+  return ReadLikelihoodMatrix(std::span(&file, 1), values);
+}
+
+absl::StatusOr<LikelihoodMatrix> ReadLikelihoodMatrix(std::span<const FileHandle> files,
+                                                      std::optional<MatrixValues> values) {
+  const std::string& name = files[0]->name();
+  THAW_ASSIGN_OR_RETURN(const std::string start, ReadUnzippedStart(files[0], 1024));
+  const bool is_bioem = files.size() > 1 || LooksLikeBioem(start);
+  if (is_bioem && values == MatrixValues::kProbabilities)
+    return BadInput(name, "BioEM writes logarithms, not probabilities");
+  if (is_bioem) values = MatrixValues::kLogs;
+  THAW_ASSIGN_OR_RETURN(NumberTable table, is_bioem ? ReadBioemTable(files) : ReadTable(files[0]));
   if (table.values.empty()) return BadInput(name, "holds no numbers");
   if (const auto infinite = std::ranges::find(table.values, INFINITY);
       infinite != table.values.end()) {

@@ -1,10 +1,12 @@
 #pragma once
 
-// Reads p(particle | model), with a row per particle, from .npy or from text.
+// Reads p(particle | model), with a row per particle, from .npy, from text, or from BioEM's output.
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -28,5 +30,11 @@ struct LikelihoodMatrix {
 // Unless told what the values are, it goes by their range, and refuses where that leaves doubt.
 absl::StatusOr<LikelihoodMatrix> ReadLikelihoodMatrix(const FileHandle& file,
                                                       std::optional<MatrixValues> values);
+
+// Also takes BioEM's Output_Probabilities files, one for each model.
+absl::StatusOr<LikelihoodMatrix> ReadLikelihoodMatrix(std::span<const FileHandle> files,
+                                                      std::optional<MatrixValues> values);
+
+inline bool LooksLikeBioem(std::string_view start) { return start.find("RefMap:") != start.npos; }
 
 }  // namespace thaw::io

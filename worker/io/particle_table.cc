@@ -285,6 +285,14 @@ absl::StatusOr<ParticleTable> ParticlesOf(StarFile star, const SuppliedOptics& s
   const bool derives_pixel = optics.Has("rlnDetectorPixelSize") && optics.Has("rlnMagnification");
   THAW_RETURN_IF_ERROR(optics.CheckComplete(supplied, /*needs_pixel=*/!derives_pixel));
   table.has_optics_table = optics.exists();
+  table.optics_index =
+      optics.exists() ? optics.table() - table.star.tables().data() : table.table_index;
+  for (const Substitute& substitute : kSubstitutes) {
+    const std::optional<double>& value = supplied.*substitute.value;
+    if (value && !optics.Has(substitute.label))
+      table.supplied.emplace_back(substitute.label, *value);
+  }
+  if (supplied.filter != CtfFilter::kNone) table.supplied.emplace_back(LabelOf(supplied.filter), 1);
   table.has_defocus = optics.Has("rlnDefocusU");
   THAW_RETURN_IF_ERROR(ReadRows(optics, supplied, table));
   if (LooksLikeWarpTilts(table))

@@ -45,6 +45,9 @@ struct ParticleTable {
   StarFile star;
   int table_index = 0;  // Of the particles, in `star`.
   bool has_optics_table = false;
+  // What the user said in place of a column, and the table in `star` that would hold it.
+  std::vector<std::pair<std::string, double>> supplied;
+  int optics_index = 0;
   bool is_bare_stack = false;
   std::shared_ptr<const CsTable> cs;  // What a cryoSPARC table was converted from.
   std::vector<std::string> notes;     // What the user should know.

@@ -1,5 +1,6 @@
 #include "worker/io/relion_fields.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "proto/status_macros.h"
@@ -7,6 +8,8 @@
 
 namespace thaw::io {
 namespace {
+
+constexpr const char* kTiltSeries = "describes tilt series or subtomograms";
 
 constexpr std::array kCtfFields = {
     Field{"rlnDefocusU", &Numbers::defocus_u},
@@ -156,8 +159,11 @@ absl::StatusOr<const OpticsTable::Group*> OpticsTable::ReadRow(const Cursor& cur
 }
 
 absl::Status TiltSeries(const std::string& name, const std::string& evidence) {
-  return BadInput(name, "describes tilt series or subtomograms (", evidence,
-                  "); thaw reads single-particle images only");
+  return BadInput(name, kTiltSeries, " (", evidence, "); thaw reads single-particle images only");
+}
+
+bool IsTiltSeries(const absl::Status& refusal) {
+  return absl::StrContains(refusal.message(), kTiltSeries);
 }
 
 absl::Status RefuseTiltSeries(const StarFile& star) {

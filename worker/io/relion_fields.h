@@ -21,6 +21,11 @@ namespace thaw::io {
 // What was done to the images with their CTF before they were stored.
 enum class CtfFilter { kNone, kPhaseFlipped, kPremultiplied };
 
+inline const char* LabelOf(CtfFilter filter) {
+  return filter == CtfFilter::kPhaseFlipped ? "rlnCtfDataArePhaseFlipped"
+                                            : "rlnCtfDataAreCtfPremultiplied";
+}
+
 // The user's values for what a file lacks. One that contradicts the file is an error, except that
 // the pixel size replaces a stack header's or one derived from the magnification: both go stale.
 struct SuppliedOptics {
@@ -126,6 +131,7 @@ class OpticsTable {
                                           const SuppliedOptics& supplied);
 
   bool exists() const { return optics_ != nullptr; }
+  const StarTable* table() const { return optics_; }
   // In either table.
   bool Has(const char* label) const {
     return rows_->Column(label) || (exists() && optics_->Column(label));
@@ -148,6 +154,7 @@ class OpticsTable {
 };
 
 absl::Status TiltSeries(const std::string& name, const std::string& evidence);
+bool IsTiltSeries(const absl::Status& refusal);
 // By the labels that only tomography uses.
 absl::Status RefuseTiltSeries(const StarFile& star);
 // Refuses defocus values that are all so small that they must be in micrometres.

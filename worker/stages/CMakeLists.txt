@@ -10,18 +10,22 @@ add_subdirectory(likelihood)
 add_subdirectory(domains)
 add_subdirectory(free_energy)
 add_subdirectory(landscape)
+add_subdirectory(inspect)
 add_subdirectory(likelihood/job)
 add_subdirectory(reconstruct)
 add_subdirectory(sampling)
+add_subdirectory(select)
 add_subdirectory(simulate)
 
 thaw_library(thaw_all_stages SOURCES all_stages.cc LINKS
   thaw_domains
   thaw_free_energy
   thaw_landscape
+  thaw_inspect
   thaw_likelihood_job
   thaw_reconstruct
   thaw_sampling_stage
+  thaw_select
   thaw_simulate
   thaw_stage
 )

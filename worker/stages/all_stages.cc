@@ -2,10 +2,12 @@
 
 #include "worker/stages/domains/domains.h"
 #include "worker/stages/free_energy/free_energy.h"
+#include "worker/stages/inspect/inspect.h"
 #include "worker/stages/landscape/landscape.h"
 #include "worker/stages/likelihood/job/job.h"
 #include "worker/stages/reconstruct/reconstruct.h"
 #include "worker/stages/sampling/sampling_stage.h"
+#include "worker/stages/select/select.h"
 #include "worker/stages/simulate/simulate.h"
 
 namespace thaw {
@@ -17,6 +19,8 @@ Registry AllStages() {
   RegisterFreeEnergy(registry);
   landscape::RegisterLandscape(registry);
   domains::RegisterDomains(registry);
+  RegisterSelect(registry);
+  RegisterInspect(registry);
   simulate::RegisterSimulate(registry);
   reconstruct::RegisterReconstruct(registry);
   return registry;

@@ -6,6 +6,7 @@
 #include "gmock/gmock.h"
 #include "tests/support/files.h"
 #include "worker/io/gzip.h"
+#include "worker/io/likelihood_matrix.h"
 #include "worker/io/mrc.h"
 #include "worker/io/npy.h"
 
@@ -161,6 +162,23 @@ TEST(Npy, WritesTheHeaderThatNumPyDoes) {
   EXPECT_THAT(Refusal(Npy(bytes.substr(0, 170))), HasSubstr("cut short"));
   EXPECT_THAT(Refusal(Npy(Replaced(bytes, "<f8", "<c8"))), HasSubstr("'<c8'"));
   EXPECT_THAT(Refusal(Npy("1 2 3 4 5 6 7 8")), HasSubstr("not a NumPy"));
+}
+
+TEST(Bioem, AFileForEachModelMakesAMatrix) {
+  const auto output = [](const char* first, const char* second) {
+    return InMemory(absl::StrCat(
+        "*** HEADER\r\nNotation= RefMap:  MapNumber ; LogProb\r\n\r\nRefMap: 0 LogProb:  ", first,
+        " Constant: 3\r\nRefMap: 0 Maximizing Param: -9 [A²]\r\nRefMap: 1 LogProb: ", second));
+  };
+  const auto read = [](const std::vector<FileHandle>& files) {
+    return ReadLikelihoodMatrix(files, std::nullopt);
+  };
+  const FileHandle first = output("0.5", "0.25 Constant: 1");
+  EXPECT_THAT(Must(read({first, output("0.75", "-inf Constant: 1")})).logs,
+              ElementsAre(0.5, 0.75, 0.25, -INFINITY));
+  EXPECT_THAT(Refusal(read({first, output("1", "-70")})), HasSubstr("line 6"));
+  EXPECT_THAT(Refusal(read({first, InMemory("RefMap: 0 LogProb: 1 Constant: 1")})),
+              HasSubstr("has 1 particles, but file has 2"));
 }
 
 TEST(Npy, ReadsBigEndianFloat32) {

@@ -5,6 +5,7 @@
 #include "gmock/gmock.h"
 #include "tests/support/files.h"
 #include "worker/io/beads.h"
+#include "worker/io/selection.h"
 
 namespace thaw::io {
 namespace {
@@ -93,6 +94,37 @@ TEST(Mmcif, AddsTheCopiesThatItDefines) {
   const std::vector<Atom> atoms = Must(ParseMmcif("m", text)).models.at(0);
   ASSERT_EQ(atoms.size(), 4);
   EXPECT_THAT(atoms[2].position_angstrom, ElementsAre(8, 1, 3));
+}
+
+TEST(Mmcif, BuildsAnAssemblyFromAProductOfOperators) {
+  std::string text = Replaced(kMmcif, "label_seq_id", "label_asym_id") +
+                     "_pdbx_struct_assembly_gen.assembly_id "
+                     "1\n_pdbx_struct_assembly_gen.oper_expression '(X0)(1-2)'\n"
+                     "_pdbx_struct_assembly_gen.asym_id_list 1\nloop_ _pdbx_struct_oper_list.id\n";
+  for (int i = 1; i <= 3; ++i) {
+    for (int j = 1; j <= 3; ++j)
+      absl::StrAppend(&text, "_pdbx_struct_oper_list.matrix[", i, "][", j, "]\n");
+    absl::StrAppend(&text, "_pdbx_struct_oper_list.vector[", i, "]\n");
+  }
+  text +=
+      "1 1 0 0 0  0 1 0 0  0 0 1 0\n2 0 -1 0 0  1 0 0 0  0 0 1 0\nX0 1 0 0 10  0 1 0 0  0 0 1 0\n";
+  const Structure structure = Must(ParseMmcif("m", text));
+  const std::vector<Atom> atoms =
+      Must(BuildAssembly("m", structure.assemblies.at(0), structure.models[0]));
+  ASSERT_EQ(atoms.size(), 2);
+  EXPECT_THAT(atoms[1].position_angstrom, ElementsAre(8, 1, 3));
+}
+
+TEST(Selection, FollowsPrecedenceAndNamesFaults) {
+  const std::vector<Atom> atoms = Must(ParsePdb("m", kPdb)).models.at(0);
+  const auto select = [&](const char* text) { return SelectAtoms("--atoms", text, atoms); };
+  EXPECT_THAT(Must(select("protein and not hydrogen")), ElementsAre(0, 1, 3));
+  EXPECT_THAT(Must(select("name N or name CA and chain A")), ElementsAre(0, 3, 4));
+  EXPECT_THAT(Must(select("(name N or name C*) and resid 2 to 3")), ElementsAre(3, 4));
+  EXPECT_THAT(Must(select("element Ca or resname HSD and backbone")), ElementsAre(0, 1, 4));
+  EXPECT_THAT(Refusal(select("protien")), HasSubstr("in place of 'protien'"));
+  EXPECT_THAT(Refusal(select("(all")), HasSubstr("expected ')' at the end"));
+  EXPECT_THAT(Refusal(select("resid 9-2")), HasSubstr("'9-2' is not"));
 }
 
 TEST(Beads, ReadTheSameHoweverTheyWereSaved) {

@@ -1,6 +1,7 @@
 #include "worker/stages/free_energy/free_energy.h"
 
 #include "proto/free_energy.pb.h"
+#include "worker/stages/likelihood/job/job.h"
 #include "worker/stages/models/model_set.h"
 #include "worker/stages/sampling/sampling_stage.h"
 
@@ -9,13 +10,10 @@ namespace {
 
 absl::Status Intake(const FreeEnergyOptions& options, TaskContext& context) {
   const auto& files = options.likelihood().model_input().models();
-  int64_t nodes = 0;
-  for (const std::string& file : files) {
-    THAW_ASSIGN_OR_RETURN(const int count, models::CountModels(context.inputs(), file));
-    nodes += count;
-  }
+  THAW_ASSIGN_OR_RETURN(const int64_t nodes,
+                        models::CountModels(options.likelihood().model_input(), context.inputs()));
   THAW_RETURN_IF_ERROR(sampling::CheckNodeCount(files.size() == 1 ? files[0] : "--models", nodes));
-  context.Fork({Task("likelihood", options.likelihood())},
+  context.Fork({Task("likelihood", options.likelihood(), {{likelihood::kPathArgument, Blob("")}})},
                Task(sampling::kDrawTask, options.sampler()));
   return absl::OkStatus();
 }

@@ -61,6 +61,30 @@ Point Placement::operator()(const Point& r) const {
   return placed;
 }
 
+std::array<float, 3> RigidMotion::operator()(const std::array<float, 3>& r) const {
+  const Point turned = turn({r[0], r[1], r[2]});
+  std::array<float, 3> moved;
+  std::ranges::transform(turned, shift, moved.begin(), std::plus());
+  return moved;
+}
+
+RigidMotion Superposition(std::span<const std::array<float, 3>> fixed,
+                          std::span<const std::array<float, 3>> moving) {
+  const auto positions = [](std::span<const std::array<float, 3>> points) {
+    std::vector<gemmi::Position> all(points.size());
+    std::ranges::transform(points, all.begin(),
+                           [](const auto& r) { return gemmi::Position(r[0], r[1], r[2]); });
+    return all;
+  };
+  const auto [matrix, shift] =
+      gemmi::superpose_positions(positions(fixed).data(), positions(moving).data(), fixed.size(),
+                                 nullptr)
+          .transform;
+  RigidMotion motion{.shift = {shift.x, shift.y, shift.z}};
+  for (int i = 0; i < 3; ++i) motion.turn.rotation[i] = {matrix[i][0], matrix[i][1], matrix[i][2]};
+  return motion;
+}
+
 Outline OutlineOf(const ScattererModel& model) {
   std::vector<double> shape_masses;
   shape_masses.reserve(model.shapes.size());
@@ -92,14 +116,14 @@ Outline OutlineOf(const ScattererModel& model) {
   return outline;
 }
 
-Frame CommonFrame(std::span<const Outline> outlines, bool may_turn) {
+Frame CommonFrame(std::span<const Outline> outlines, bool may_turn, bool known_superposed) {
   Frame frame;
   Point mean{};
   for (const Outline& outline : outlines) {
     frame.placements.push_back({.centre = outline.centre});
     for (int i = 0; i < 3; ++i) mean[i] += outline.centre[i] / outlines.size();
   }
-  for (size_t i = 1; may_turn && i < outlines.size(); ++i) {
+  for (size_t i = 1; may_turn && !known_superposed && i < outlines.size(); ++i) {
     if (outlines[i].count != outlines[i - 1].count || outlines[i].count < 3) continue;
     frame.turned |= TurnOnto(Placed(outlines[i - 1], frame.placements[i - 1]), outlines[i],
                              frame.placements[i]);
@@ -108,6 +132,7 @@ Frame CommonFrame(std::span<const Outline> outlines, bool may_turn) {
       frame.turned || std::ranges::any_of(outlines, [&](const Outline& outline) {
         return Distance(outline.centre, mean) > kLargestDrift * outline.gyration_radius;
       });
+  if (known_superposed) frame.centred_singly = false;
   if (!frame.centred_singly) frame.placements.assign(outlines.size(), {.centre = mean});
   return frame;
 }

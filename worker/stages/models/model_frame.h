@@ -32,6 +32,18 @@ struct Placement {
   Point operator()(const Point& r) const;
 };
 
+// r → rotation · r + shift.
+struct RigidMotion {
+  std::array<float, 3> operator()(const std::array<float, 3>& r) const;
+
+  Placement turn;
+  Point shift{};
+};
+
+// The motion that lays `moving` on `fixed`, by least squares.
+RigidMotion Superposition(std::span<const std::array<float, 3>> fixed,
+                          std::span<const std::array<float, 3>> moving);
+
 struct Frame {
   std::vector<Placement> placements;
   bool centred_singly = false;
@@ -41,6 +53,6 @@ struct Frame {
 // Superposed models move together, by the mean of their centres of mass. Models that plainly are
 // not superposed are each centred on their own; if `may_turn`, one that is mostly a turned copy of
 // its predecessor is also turned back onto it.
-Frame CommonFrame(std::span<const Outline> outlines, bool may_turn);
+Frame CommonFrame(std::span<const Outline> outlines, bool may_turn, bool known_superposed = false);
 
 }  // namespace thaw::models

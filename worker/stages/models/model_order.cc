@@ -1,56 +1,68 @@
 #include "worker/stages/models/model_order.h"
 
 #include <algorithm>
-#include <map>
-#include <optional>
-
-#include "absl/strings/ascii.h"
-#include "worker/io/text.h"
+#include <cmath>
+#include <numeric>
+#include <utility>
 
 namespace thaw::models {
 namespace {
 
-// By bytes, or without punctuation as most locales sort.
-bool IsAlphabetical(const std::vector<std::string>& names) {
-  const auto without_punctuation = [](std::string name) {
-    std::erase_if(name, absl::ascii_ispunct);
-    return name;
-  };
-  return std::ranges::is_sorted(names) || std::ranges::is_sorted(names, {}, without_punctuation);
+struct Link {
+  float length;
+  int from, to;
+};
+
+std::vector<Link> AllLinks(std::span<const std::vector<float>> points) {
+  std::vector<Link> links;
+  for (int from = 0; from < std::ssize(points); ++from) {
+    for (int to = from + 1; to < std::ssize(points); ++to) {
+      const float* a = points[from].data();
+      const float* b = points[to].data();
+      float sum = 0;
+#pragma omp simd reduction(+ : sum)
+      for (size_t i = 0; i < points[from].size(); ++i) sum += (a[i] - b[i]) * (a[i] - b[i]);
+      links.push_back({std::sqrt(sum), from, to});
+    }
+  }
+  return links;
 }
 
 }  // namespace
 
-std::vector<std::string> PathOrder(std::vector<std::string> names) {
-  if (names.size() < 2 || !IsAlphabetical(names)) return names;
-  const std::string first = names.front();
-  size_t prefix = first.size();
-  size_t suffix = first.size();
-  for (const std::string& name : names) {
-    prefix = std::min<size_t>(prefix, std::ranges::mismatch(first, name).in1 - first.begin());
-    suffix = std::min<size_t>(
-        suffix, std::mismatch(first.rbegin(), first.rend(), name.rbegin(), name.rend()).first -
-                    first.rbegin());
+// The shortest links are taken first, unless they would branch or close a loop. That finds the true
+// order of points along any curve that does not come close to itself.
+std::vector<int> LikelierOrder(std::span<const std::vector<float>> points) {
+  constexpr double kPlainlyShorter = 0.8;
+  std::vector<Link> links = AllLinks(points);
+  std::ranges::stable_sort(
+      links, {}, [](const Link& link) { return std::pair(link.length, link.to - link.from); });
+  std::vector<std::vector<int>> neighbours(points.size());
+  std::vector<int> far_end(points.size());  // Of the chain that ends at a point.
+  std::iota(far_end.begin(), far_end.end(), 0);
+  double added = 0;
+  double removed = 0;
+  for (const auto& [length, from, to] : links) {
+    const bool taken =
+        neighbours[from].size() < 2 && neighbours[to].size() < 2 && far_end[from] != to;
+    if (taken != (to == from + 1)) (taken ? added : removed) += length;
+    if (!taken) continue;
+    neighbours[from].push_back(to);
+    neighbours[to].push_back(from);
+    const auto [one, other] = std::pair(far_end[from], far_end[to]);
+    far_end[one] = other;
+    far_end[other] = one;
   }
-  // The number includes the digits that all the names share, and its decimal point.
-  const auto in_number = [&](size_t i) {
-    return absl::ascii_isdigit(first[i]) ||
-           (first[i] == '.' && i > 0 && absl::ascii_isdigit(first[i - 1]) &&
-            absl::ascii_isdigit(first[i + 1]));
-  };
-  while (prefix > 0 && in_number(prefix - 1)) --prefix;
-  while (suffix > 0 && in_number(first.size() - suffix)) --suffix;
-
-  std::map<std::string, double> numbers;
-  for (const std::string& name : names) {
-    if (name.size() <= prefix + suffix) return names;
-    const std::optional<double> number =
-        io::ParseNumber(name.substr(prefix, name.size() - prefix - suffix));
-    if (!number) return names;
-    numbers[name] = *number;
+  if (added >= kPlainlyShorter * removed) return {};
+  std::vector<int> order = {static_cast<int>(
+      std::ranges::find(neighbours, 1, &std::vector<int>::size) - neighbours.begin())};
+  for (int previous = -1; order.size() < points.size();) {
+    const std::vector<int>& next = neighbours[order.back()];
+    const int chosen = next.front() == previous ? next.back() : next.front();
+    previous = order.back();
+    order.push_back(chosen);
   }
-  std::ranges::stable_sort(names, {}, [&](const std::string& name) { return numbers[name]; });
-  return names;
+  return order;
 }
 
 }  // namespace thaw::models

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <string>
+#include <span>
 #include <vector>
 
 namespace thaw::models {
 
-// Undoes a shell's alphabetical order (1, 10, 2) where names differ only by a number. Any other
-// order was the user's choice, and stays.
-std::vector<std::string> PathOrder(std::vector<std::string> names);
+// Given each model as a point, an order that joins them by plainly shorter steps than the given
+// one does. Empty if there is none.
+std::vector<int> LikelierOrder(std::span<const std::vector<float>> points);
 
 }  // namespace thaw::models

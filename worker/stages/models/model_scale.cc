@@ -42,7 +42,13 @@ class Blocks {
       squares += mass * mass;
       cubes += mass * mass * mass;
     }
-    return {std::sqrt(squares), squares > 0 ? cubes / squares : 0, total};
+    constexpr int kHalf = kSide / 2;
+    std::vector<float> folded(kHalf * kHalf * kHalf);
+    for (size_t i = 0; i < masses_.size(); ++i) {
+      folded[(i / kSide / kSide % kHalf * kHalf + i / kSide % kHalf) * kHalf + i % kHalf] +=
+          masses_[i];
+    }
+    return {std::sqrt(squares), squares > 0 ? cubes / squares : 0, total, std::move(folded)};
   }
 
  private:

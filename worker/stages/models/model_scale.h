@@ -15,6 +15,7 @@ struct DensityScale {
   double norm = 0;   // √Σρ²: nearly the same for all conformations of one molecule.
   double level = 0;  // Σρ³ / Σρ²: nearly the same with or without a subunit. Negative if inverted.
   double mass = 0;   // Σρ: the same after blurring or sharpening.
+  std::vector<float> blocks;  // ρ itself, on a periodic grid a little wider than the box.
 };
 
 DensityScale ScaleOf(const Volume& map, double block_angstrom);

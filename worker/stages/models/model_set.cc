@@ -4,6 +4,8 @@
 #include <cmath>
 #include <memory>
 #include <mutex>
+#include <numeric>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -11,9 +13,7 @@
 #include "proto/status_macros.h"
 #include "worker/compute/parallel.h"
 #include "worker/io/file_kind.h"
-#include "worker/io/gzip.h"
-#include "worker/io/mrc.h"
-#include "worker/io/text.h"
+#include "worker/io/name_order.h"
 #include "worker/stages/models/model_order.h"
 #include "worker/stages/models/model_scale.h"
 #include "worker/stages/models/scatterers.h"
@@ -23,41 +23,21 @@ namespace {
 
 constexpr int kMostFilesAtOnce = 4;  // Each thread holds a whole map.
 constexpr int kMostModels = 10000;
+constexpr int kLongestCheckedPath = 1000;
 constexpr int kScaleBlocksPerBox = 12;
 
-// Holds the member that `kind` says; a structure's kind is kAtoms.
-struct ModelFile {
-  ModelKind kind = ModelKind::kMap;
-  Volume map;  // Less its solvent level.
-  io::Structure structure;
-  std::vector<io::Bead> beads;
+AtomReading ReadingOf(const ModelOptions& options) {
+  return {options.topology(), options.atoms(), options.fit_atoms(), options.assembly(),
+          options.stride()};
+}
 
-  int count() const { return std::max<int>(1, structure.models.size()); }
-};
+absl::Status TooManyModels(const std::string& file) {
+  return io::BadInput(file, "brings the models to over ", kMostModels,
+                      "; take fewer, as with --stride");
+}
 
-absl::StatusOr<ModelFile> ReadModelFile(const Inputs& inputs, const std::string& name) {
-  THAW_ASSIGN_OR_RETURN(io::FileHandle file, inputs.Open(name));
-  THAW_ASSIGN_OR_RETURN(file, io::Unzipped(file));
-  THAW_ASSIGN_OR_RETURN(const io::FileKind kind, io::KindOf(file));
-  ModelFile content;
-  if (kind != io::FileKind::kText) {
-    THAW_ASSIGN_OR_RETURN(content.map, io::ReadMrcMap(file));
-    const int size = content.map.size;
-    const float solvent = io::SolventLevel(content.map.values, {size, size, size});
-    for (float& value : content.map.values) value -= solvent;
-    return content;
-  }
-  THAW_ASSIGN_OR_RETURN(const std::string text, io::ReadText(file));
-  const bool mmcif = io::LooksLikeMmcif(text);
-  if (mmcif || io::LooksLikePdb(text)) {
-    content.kind = ModelKind::kAtoms;
-    THAW_ASSIGN_OR_RETURN(content.structure,
-                          (mmcif ? io::ParseMmcif : io::ParsePdb)(file->name(), text));
-  } else {
-    content.kind = ModelKind::kBeads;
-    THAW_ASSIGN_OR_RETURN(content.beads, io::ParseBeads(file->name(), text));
-  }
-  return content;
+double BlockAngstrom(const Target& target) {
+  return target.box_pixels * target.pixel_angstrom / kScaleBlocksPerBox;
 }
 
 // What the survey keeps of one model.
@@ -69,20 +49,23 @@ struct Measured {
   bool voxel_assumed = false;
   bool is_trace = false;
   bool has_hydrogens = false;
-  bool describes_larger_assembly = false;
+  std::string note;
 };
 
 absl::StatusOr<std::vector<Measured>> Measure(const Inputs& inputs, const std::string& file,
-                                              const Target& target) {
-  THAW_ASSIGN_OR_RETURN(ModelFile content, ReadModelFile(inputs, file));
+                                              const AtomReading& reading, const Target& target) {
+  THAW_ASSIGN_OR_RETURN(ModelFile content, ModelFile::Read(inputs, file, reading));
+  if (content.count() > kMostModels) return TooManyModels(file);
   const double box_angstrom = target.box_pixels * target.pixel_angstrom;
-  const double block_angstrom = box_angstrom / kScaleBlocksPerBox;
+  const double block_angstrom = BlockAngstrom(target);
   std::vector<Measured> models(content.count());
   for (int i = 0; i < content.count(); ++i) {
     Measured& model = models[i];
-    const std::string name = content.count() == 1 ? file : absl::StrCat(file, "#", i + 1);
-    model.entry = {
-        .name = name, .file = file, .index_in_file = i, .count_in_file = content.count()};
+    const std::string name = content.NameOf(i);
+    model.entry = {.name = name,
+                   .file = file,
+                   .index_in_file = i,
+                   .count_in_file = static_cast<int>(content.count())};
     model.kind = content.kind;
     if (content.kind == ModelKind::kMap) {
       double& voxel = content.map.voxel_angstrom;
@@ -97,12 +80,12 @@ absl::StatusOr<std::vector<Measured>> Measure(const Inputs& inputs, const std::s
       model.outline = OutlineOf(beads);
       model.scale = ScaleOf(beads, block_angstrom);
     } else {
-      const std::vector<io::Atom>& atoms = content.structure.models[i];
+      THAW_ASSIGN_OR_RETURN(const std::vector<io::Atom> atoms, content.Atoms(i));
       model.outline = OutlineOf(AtomScatterers(atoms, /*with_hydrogens=*/false));
       model.is_trace = IsBackboneTrace(atoms);
       // With only its polar hydrogens, a protein has under a quarter; with all, about half.
       model.has_hydrogens = 3 * (std::ssize(atoms) - model.outline.count) > std::ssize(atoms);
-      model.describes_larger_assembly = content.structure.describes_larger_assembly;
+      model.note = content.note;
     }
     if (model.scale.norm == 0 && model.outline.count == 0)
       return io::BadInput(name, "has no density");
@@ -130,8 +113,12 @@ bool Note(const std::vector<Measured>& models, Predicate applies, const std::str
 
 void ChooseRepresentation(const std::vector<Measured>& models, bool as_residues, ModelSet& set,
                           std::vector<std::string>& notes) {
-  Note(models, &Measured::describes_larger_assembly,
-       "the header describes a larger assembly, but only the listed atoms are used", notes);
+  std::set<std::string> texts;
+  for (const Measured& model : models) {
+    if (!model.note.empty()) texts.insert(model.note);
+  }
+  for (const std::string& text : texts)
+    Note(models, [&](const Measured& model) { return model.note == text; }, text, notes);
   const double first_count = models[0].outline.count;
   const auto other_size = [&](const Measured& model) {
     return std::abs(model.outline.count / first_count - 1) > 0.01;
@@ -167,11 +154,11 @@ void PutOnOneScale(std::vector<Measured>& models, std::vector<std::string>& note
       notes);
 }
 
-void PutInOneFrame(std::vector<Measured>& models, const Target& target,
+void PutInOneFrame(std::vector<Measured>& models, const Target& target, bool known_superposed,
                    std::vector<std::string>& notes) {
   std::vector<Outline> outlines(models.size());
   std::ranges::transform(models, outlines.begin(), &Measured::outline);
-  const Frame frame = CommonFrame(outlines, /*may_turn=*/!target.is_symmetric);
+  const Frame frame = CommonFrame(outlines, /*may_turn=*/!target.is_symmetric, known_superposed);
   for (size_t i = 0; i < models.size(); ++i) models[i].entry.placement = frame.placements[i];
   if (frame.centred_singly) {
     notes.push_back(absl::StrCat("the models are not superposed, so each was centred on its own",
@@ -187,16 +174,11 @@ class Loader {
     const ModelEntry& entry = set_.entries[index];
     Volume volume;
     if (set_.kind == ModelKind::kMap) {
-      THAW_ASSIGN_OR_RETURN(ModelFile content, ReadModelFile(inputs_, entry.file));
+      THAW_ASSIGN_OR_RETURN(ModelFile content, ModelFile::Read(inputs_, entry.file, set_.reading));
       volume = std::move(content.map);
       volume.voxel_angstrom = entry.voxel_angstrom;
     } else {
-      THAW_ASSIGN_OR_RETURN(ScattererModel model, Scatterers(entry));
-      for (Scatterer& scatterer : model.scatterers) {
-        auto& position = scatterer.position_angstrom;
-        std::ranges::copy(entry.placement({position[0], position[1], position[2]}),
-                          position.begin());
-      }
+      THAW_ASSIGN_OR_RETURN(const ScattererModel model, Scatterers(entry));
       volume = ModelDensity(model, set_.resolution_angstrom);
     }
     if (entry.factor != 1) {
@@ -205,37 +187,73 @@ class Loader {
     return volume;
   }
 
- private:
+  // In the common frame.
   absl::StatusOr<ScattererModel> Scatterers(const ModelEntry& entry) {
-    if (entry.count_in_file == 1) {
-      THAW_ASSIGN_OR_RETURN(const ModelFile content, ReadModelFile(inputs_, entry.file));
-      return Scatterers(entry, content);
+    THAW_ASSIGN_OR_RETURN(const auto content, FileOf(entry));
+    if (content->count() != entry.count_in_file)
+      return io::BadInput(entry.file, "has changed since the job began");
+    ScattererModel model;
+    if (set_.kind == ModelKind::kBeads) {
+      model = BeadScatterers(content->beads);
+    } else {
+      THAW_ASSIGN_OR_RETURN(const std::vector<io::Atom> atoms, content->Atoms(entry.index_in_file));
+      model = set_.kind == ModelKind::kResidues ? ResidueScatterers(atoms)
+                                                : AtomScatterers(atoms, set_.with_hydrogens);
     }
-    const std::lock_guard lock(mutex_);
-    if (held_name_ != entry.file) {
-      THAW_ASSIGN_OR_RETURN(held_, ReadModelFile(inputs_, entry.file));
-      held_name_ = entry.file;
+    for (Scatterer& scatterer : model.scatterers) {
+      auto& position = scatterer.position_angstrom;
+      std::ranges::copy(entry.placement({position[0], position[1], position[2]}), position.begin());
     }
-    return Scatterers(entry, held_);
+    return model;
   }
 
-  absl::StatusOr<ScattererModel> Scatterers(const ModelEntry& entry,
-                                            const ModelFile& content) const {
-    if (set_.kind == ModelKind::kBeads) return BeadScatterers(content.beads);
-    if (std::ssize(content.structure.models) != entry.count_in_file) {
-      return io::BadInput(entry.file, "has changed since the job began");
-    }
-    const std::vector<io::Atom>& atoms = content.structure.models[entry.index_in_file];
-    if (set_.kind == ModelKind::kResidues) return ResidueScatterers(atoms);
-    return AtomScatterers(atoms, set_.with_hydrogens);
+ private:
+  absl::StatusOr<std::shared_ptr<const ModelFile>> FileOf(const ModelEntry& entry) {
+    std::unique_lock lock(mutex_);
+    if (held_name_ == entry.file) return held_;
+    if (entry.count_in_file == 1) lock.unlock();
+    THAW_ASSIGN_OR_RETURN(ModelFile content, ModelFile::Read(inputs_, entry.file, set_.reading));
+    auto file = std::make_shared<const ModelFile>(std::move(content));
+    if (lock.owns_lock()) std::tie(held_name_, held_) = std::pair(entry.file, file);
+    return file;
   }
 
   const Inputs inputs_;
   const ModelSet set_;
   std::mutex mutex_;  // Guards the last file of several models, kept so that it is parsed once.
   std::string held_name_;
-  ModelFile held_;
+  std::shared_ptr<const ModelFile> held_;
 };
+
+// Compares coarse densities, which change smoothly along a path.
+absl::StatusOr<std::string> DescribeDisorder(const Inputs& inputs, const ModelSet& set,
+                                             const std::vector<Measured>& models,
+                                             const Target& target) {
+  Loader loader(inputs, set);
+  std::vector<std::vector<float>> densities(models.size());
+  const auto measure = [&](int i) {
+    densities[i] = models[i].scale.blocks;
+    if (set.kind != ModelKind::kMap) {
+      THAW_ASSIGN_OR_RETURN(const ScattererModel model, loader.Scatterers(set.entries[i]));
+      densities[i] = ScaleOf(model, BlockAngstrom(target)).blocks;
+    }
+    // To unit length, so that a difference in normalisation is none in shape.
+    const double length =
+        std::sqrt(std::inner_product(densities[i].begin(), densities[i].end(), densities[i].begin(),
+                                     0.0, std::plus(), std::multiplies<double>()));
+    for (float& value : densities[i])
+      value = length > 0 ? value / std::copysign(length, set.entries[i].factor) : 0;
+    return absl::OkStatus();
+  };
+  THAW_RETURN_IF_ERROR(ParallelFor(models.size(), measure, kMostFilesAtOnce));
+  const std::vector<int> order = LikelierOrder(densities);
+  if (order.empty()) return "";
+  std::string text =
+      "the models are not in the order of a path, as neighbours are not each other's nearest. The "
+      "likely order is";
+  for (const int index : order) absl::StrAppend(&text, " ", set.entries[index].name);
+  return text + "\nGive them in that order, or keep yours with --keep-order";
+}
 
 }  // namespace
 
@@ -249,11 +267,16 @@ absl::StatusOr<ModelSet> SurveyModels(const ModelOptions& options, const Inputs&
   ModelSet set{.resolution_angstrom = 2 * target.pixel_angstrom};
   std::vector<std::string>& notes = set.notes;
   const std::vector<std::string> files(options.models().begin(), options.models().end());
-  const std::vector<std::string> ordered = PathOrder(files);
+  const std::vector<std::string> ordered = options.keep_order() ? files : io::PathOrder(files);
   if (ordered != files) notes.emplace_back("the models were put in the order of their numbers");
+  set.reading = ReadingOf(options);
+  if (options.has_topology() || options.has_fit_atoms()) {
+    THAW_ASSIGN_OR_RETURN(const ModelFile first, ModelFile::Read(inputs, ordered[0], set.reading));
+    THAW_ASSIGN_OR_RETURN(set.reading.reference, first.Reference());
+  }
   std::vector<std::vector<Measured>> by_file(ordered.size());
   const auto measure = [&](int i) {
-    THAW_ASSIGN_OR_RETURN(by_file[i], Measure(inputs, ordered[i], target));
+    THAW_ASSIGN_OR_RETURN(by_file[i], Measure(inputs, ordered[i], set.reading, target));
     return absl::OkStatus();
   };
   THAW_RETURN_IF_ERROR(ParallelFor(ordered.size(), measure, kMostFilesAtOnce));
@@ -268,21 +291,24 @@ absl::StatusOr<ModelSet> SurveyModels(const ModelOptions& options, const Inputs&
           " rather than one conformation from another; give all models in one form");
     }
     models.insert(models.end(), part.begin(), part.end());
-    if (models.size() > kMostModels) {
-      return io::BadInput(part[0].entry.file, "brings the models to over ", kMostModels);
-    }
+    if (models.size() > kMostModels) return TooManyModels(part[0].entry.file);
   }
   Note(models, &Measured::voxel_assumed,
        absl::StrCat("the header has no voxel size, so it was taken to be the particles' ",
                     target.pixel_angstrom, " A"),
        notes);
-  if (set.kind != ModelKind::kMap) PutInOneFrame(models, target, notes);
+  if (set.kind != ModelKind::kMap)
+    PutInOneFrame(models, target, !set.reading.reference.empty(), notes);
   if (set.kind == ModelKind::kAtoms) {
     ChooseRepresentation(models, options.representation() == ModelOptions::RESIDUES, set, notes);
   } else {
     PutOnOneScale(models, notes);
   }
   for (Measured& model : models) set.entries.push_back(std::move(model.entry));
+  if (target.is_path && !options.keep_order() && models.size() > 2 &&
+      models.size() <= kLongestCheckedPath) {
+    THAW_ASSIGN_OR_RETURN(set.disorder, DescribeDisorder(inputs, set, models, target));
+  }
   return set;
 }
 
@@ -291,11 +317,20 @@ DensityLoader OpenModels(const Inputs& inputs, const ModelSet& set) {
       [loader = std::make_shared<Loader>(inputs, set)](int index) { return loader->Load(index); };
 }
 
-absl::StatusOr<int> CountModels(const Inputs& inputs, const std::string& file) {
-  THAW_ASSIGN_OR_RETURN(const io::FileHandle handle, inputs.Open(file));
-  if (io::ReadMrcHeader(*handle).ok()) return 1;
-  THAW_ASSIGN_OR_RETURN(const ModelFile content, ReadModelFile(inputs, file));
-  return content.count();
+absl::StatusOr<int64_t> CountModels(const ModelOptions& options, const Inputs& inputs) {
+  int64_t count = 0;
+  for (const std::string& file : options.models()) {
+    THAW_ASSIGN_OR_RETURN(const io::FileHandle handle, inputs.Open(file));
+    THAW_ASSIGN_OR_RETURN(const io::FileKind kind, io::KindOf(handle));
+    if (kind == io::FileKind::kMrc) {
+      ++count;
+      continue;
+    }
+    THAW_ASSIGN_OR_RETURN(const ModelFile content,
+                          ModelFile::Read(inputs, file, ReadingOf(options)));
+    count += content.count();
+  }
+  return count;
 }
 
 }  // namespace thaw::models

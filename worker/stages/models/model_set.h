@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "worker/physics/volume.h"
 #include "worker/stages/inputs.h"
+#include "worker/stages/models/model_file.h"
 #include "worker/stages/models/model_frame.h"
 #include "worker/stages/pack.h"
 
@@ -17,8 +18,6 @@ class ModelOptions;
 }
 
 namespace thaw::models {
-
-enum class ModelKind { kMap, kAtoms, kResidues, kBeads };
 
 // Such as "maps", for the report.
 const char* Describe(ModelKind kind);
@@ -41,14 +40,18 @@ struct ModelSet {
   std::vector<ModelEntry> entries;
   double resolution_angstrom = 0;  // To which the density of coordinates is exact.
   std::vector<std::string> notes;  // For TaskContext::Warn.
+  AtomReading reading;
+  // If the target is a path and the models plainly are not in its order, a message that gives it.
+  std::string disorder;
 };
-THAW_FIELDS(ModelSet, kind, with_hydrogens, entries, resolution, notes)
+THAW_FIELDS(ModelSet, kind, with_hydrogens, entries, resolution, notes, reading, disorder)
 
 // The images that the models are meant for.
 struct Target {
   int box_pixels = 0;
   double pixel_angstrom = 0;
   bool is_symmetric = false;  // Then models must keep their axes.
+  bool is_path = false;
 };
 
 // Reads and checks every file, a few at a time. For a job's first task.
@@ -62,6 +65,6 @@ using DensityLoader = std::function<absl::StatusOr<Volume>(int index)>;
 // The result keeps copies of its arguments. The task's options must include the ModelOptions.
 DensityLoader OpenModels(const Inputs& inputs, const ModelSet& set);
 
-absl::StatusOr<int> CountModels(const Inputs& inputs, const std::string& file);
+absl::StatusOr<int64_t> CountModels(const ModelOptions& options, const Inputs& inputs);
 
 }  // namespace thaw::models

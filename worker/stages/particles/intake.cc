@@ -87,10 +87,10 @@ absl::StatusOr<io::ParticleTable> ReadWithoutPoses(const ParticleOptions& option
 // A group's images as stored: the box and the pixel size.
 using Sampling = std::pair<int, double>;
 
-// Checks that every row's image exists, and has the box that its group states.
+// Checks that every row's image exists, and has the box that its group states. A group that states
+// none is given its images'.
 absl::StatusOr<std::set<Sampling>> CheckStacks(const std::string& table_file,
-                                               const io::ParticleTable& table,
-                                               TaskContext& context) {
+                                               io::ParticleTable& table, TaskContext& context) {
   std::vector<Reference> references;  // Stacks are numbered in order of first use.
   for (size_t row = 0; row < table.rows.size(); ++row) {
     if (table.rows[row].stack != references.size()) continue;
@@ -132,8 +132,10 @@ absl::StatusOr<std::set<Sampling>> CheckStacks(const std::string& table_file,
     }
   }
   std::set<Sampling> samplings;
-  for (size_t i = 0; i < boxes.size(); ++i)
+  for (size_t i = 0; i < boxes.size(); ++i) {
+    table.groups[i].box_pixels = boxes[i];
     samplings.emplace(boxes[i], table.groups[i].pixel_angstrom);
+  }
   return samplings;
 }
 

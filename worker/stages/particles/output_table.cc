@@ -1,5 +1,6 @@
 #include "worker/stages/particles/output_table.h"
 
+#include <numeric>
 #include <utility>
 
 #include "worker/io/cs_to_star.h"
@@ -8,12 +9,11 @@
 namespace thaw::particles {
 namespace {
 
-void AddParticles(const io::ParticleTable& table, std::span<const Column> columns,
-                  std::span<const int64_t> rows, io::StarWriter& writer) {
-  const io::StarTable& input = table.particles();
+void AddTable(const io::StarTable& input, const io::CsTable* cs, std::span<const Column> columns,
+              std::span<const int64_t> rows, io::StarWriter& writer) {
   std::vector<std::string> labels = input.labels;
   std::vector<const io::CsColumn*> fields;
-  if (table.cs != nullptr) fields = io::UnlabelledFields(*table.cs);
+  if (cs != nullptr) fields = io::UnlabelledFields(*cs);
   std::erase_if(fields, [&](const io::CsColumn* field) {
     return input.Column(io::StarLabelOf(*field)).has_value();
   });
@@ -81,9 +81,21 @@ std::string EncodeStar(const io::ParticleTable& table, std::span<const Column> c
 std::string EncodeStar(const io::ParticleTable& table, std::span<const Column> columns,
                        std::span<const int64_t> rows) {
   io::StarWriter writer(/*with_optics_groups=*/table.has_optics_table);
-  for (const io::StarTable& part : table.star.tables()) {
-    if (&part == &table.particles()) {
-      AddParticles(table, columns, rows, writer);
+  for (int index = 0; index < std::ssize(table.star.tables()); ++index) {
+    const io::StarTable& part = table.star.tables()[index];
+    // With the user's optics in it, the table can be read again without their flags.
+    std::vector<Column> own;
+    for (const auto& [label, value] : table.supplied) {
+      if (index == table.optics_index)
+        own.push_back({label, [same = value](int64_t) { return same; }, value == 1 ? 0 : 6});
+    }
+    if (index == table.table_index) {
+      own.insert(own.end(), columns.begin(), columns.end());
+      AddTable(part, table.cs.get(), own, rows, writer);
+    } else if (!own.empty()) {
+      std::vector<int64_t> groups(part.rows.size());
+      std::iota(groups.begin(), groups.end(), 0);
+      AddTable(part, nullptr, own, groups, writer);
     } else {
       writer.AddTable(part);
     }

@@ -5,6 +5,7 @@
 #include "proto/digest.h"
 #include "proto/sampling.pb.h"
 #include "worker/io/likelihood_matrix.h"
+#include "worker/io/name_order.h"
 #include "worker/io/npy.h"
 #include "worker/io/report/handover.h"
 #include "worker/stages/sampling/results.h"
@@ -34,10 +35,14 @@ absl::StatusOr<std::string> ReadHandover(const Inputs& inputs, const std::string
 }
 
 absl::Status Intake(const SampleOptions& options, TaskContext& context) {
-  const std::string& name = options.log_likelihood();
+  const std::vector<std::string> typed(options.log_likelihood().begin(),
+                                       options.log_likelihood().end());
+  const std::vector<std::string> names = io::PathOrder(typed);
+  if (names != typed) context.Warn("the files were put in the order of their numbers");
+  const std::string& name = names[0];
   Blobs arguments;
   std::optional<io::MatrixValues> values;
-  if (context.inputs().HasReferenced(name, kHandoverName)) {
+  if (names.size() == 1 && context.inputs().HasReferenced(name, kHandoverName)) {
     absl::StatusOr<std::string> handover = ReadHandover(context.inputs(), name);
     if (handover.ok()) {
       arguments.Set(kHandoverName, Blob(*std::move(handover)));
@@ -52,8 +57,13 @@ absl::Status Intake(const SampleOptions& options, TaskContext& context) {
     values = io::MatrixValues::kProbabilities;
   }
 
-  THAW_ASSIGN_OR_RETURN(const io::FileHandle file, context.inputs().Open(name));
-  THAW_ASSIGN_OR_RETURN(io::LikelihoodMatrix matrix, io::ReadLikelihoodMatrix(file, values));
+  if (names.size() > 1) THAW_RETURN_IF_ERROR(CheckNodeCount("--log-likelihood", names.size()));
+  std::vector<io::FileHandle> files;
+  for (const std::string& one : names) {
+    THAW_ASSIGN_OR_RETURN(files.emplace_back(), context.inputs().Open(one));
+  }
+  const io::FileHandle& file = files[0];
+  THAW_ASSIGN_OR_RETURN(io::LikelihoodMatrix matrix, io::ReadLikelihoodMatrix(files, values));
   THAW_RETURN_IF_ERROR(CheckNodeCount(file->name(), matrix.models));
   for (const std::string& warning : matrix.warnings) context.Warn(warning);
   if (!values && matrix.read_as == io::MatrixValues::kProbabilities) {

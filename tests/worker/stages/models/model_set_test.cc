@@ -10,12 +10,13 @@
 #include "tests/support/files.h"
 #include "tests/support/local_job.h"
 #include "worker/io/mrc.h"
+#include "worker/io/name_order.h"
 #include "worker/physics/host_device.h"
-#include "worker/stages/models/model_order.h"
 
 namespace thaw::models {
 namespace {
 
+using io::PathOrder;
 using testing::DoubleNear;
 using testing::ElementsAre;
 using testing::HasSubstr;

@@ -1,1 +1,2 @@
-thaw_test(particles_test SOURCES loader_test.cc LINKS thaw_local_job thaw_particles)
+thaw_test(particles_test SOURCES loader_test.cc tools_test.cc
+  LINKS thaw_inspect thaw_local_job thaw_select)

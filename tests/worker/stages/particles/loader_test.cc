@@ -146,6 +146,16 @@ TEST(Loader, UndoesPhaseFlipsAndPremultiplication) {
   EXPECT_GT(Misfit(loaded, 3), 0.2);
 }
 
+TEST(Loader, OutputTablesRememberWhatTheFlagsSaid) {
+  Files files = {{"p.star", Replaced(TableFor("", {"64 2"}), "_rlnVoltage", "_other")},
+                 {"s0", PlainStack(64, 2, [](double c) { return std::abs(c); })}};
+  ParticleOptions options;
+  options.set_voltage_kv(300);
+  options.set_ctf_filter(ParticleOptions::PHASE_FLIPPED);
+  files["p.star"] = Must(Load(files, options)).star;
+  EXPECT_LT(Misfit(Must(Load(files)), 0), 1e-4);
+}
+
 // The model is written out here from the paper's polynomials.
 TEST(Loader, AppliesTiltZernikeTermsAndMagnification) {
   const Transform stored = [](double stated_x, double stated_y) {

@@ -22,7 +22,7 @@ absl::StatusOr<LocalJobResult> RunSample(const std::string& name,
                                          SampleOptions options = {}) {
   Registry registry;
   RegisterSampling(registry);
-  options.set_log_likelihood(name);
+  options.add_log_likelihood(name);
   return RunLocalJob(registry, "sample", options, {std::move(files)});
 }
 

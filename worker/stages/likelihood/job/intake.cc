@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "proto/likelihood.pb.h"
+#include "worker/stages/likelihood/job/job.h"
 #include "worker/stages/particles/intake.h"
 
 namespace thaw::likelihood {
@@ -50,10 +51,16 @@ absl::StatusOr<Work> PlanWork(const LikelihoodOptions& options, TaskContext& con
   Plan& plan = work.plan;
   const Settings settings = SettingsFor(options, plan);
   THAW_RETURN_IF_ERROR(CheckBand(settings));
-  THAW_ASSIGN_OR_RETURN(plan.models, models::SurveyModels(options.model_input(), context.inputs(),
-                                                          {set.box_pixels, set.pixel_angstrom,
-                                                           settings.symmetry != "C1"}));
+  THAW_ASSIGN_OR_RETURN(plan.models,
+                        models::SurveyModels(options.model_input(), context.inputs(),
+                                             {set.box_pixels, set.pixel_angstrom,
+                                              settings.symmetry != "C1", /*is_path=*/true}));
   plan.notes.insert(plan.notes.end(), plan.models.notes.begin(), plan.models.notes.end());
+  if (!plan.models.disorder.empty()) {
+    if (context.arguments().Has(kPathArgument))
+      return absl::InvalidArgumentError(plan.models.disorder);
+    plan.notes.push_back("if a profile is to follow: " + plan.models.disorder);
+  }
 
   // To count one image as several would make the error bars too narrow.
   const std::vector<int64_t> rows = particles::DistinctRows(table);

@@ -10,6 +10,9 @@ namespace thaw::likelihood {
 // names: this one and kHandoverName.
 inline constexpr const char* kMatrixName = "log_likelihood.npy";
 
+// Given this argument, the intake refuses models that are out of order. Otherwise it warns.
+inline constexpr const char* kPathArgument = "path";
+
 void RegisterLikelihood(Registry& registry);
 
 }  // namespace thaw::likelihood

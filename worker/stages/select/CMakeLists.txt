@@ -1,0 +1,1 @@
+thaw_library(thaw_select SOURCES select.cc LINKS thaw_particles thaw_report)

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "worker/stages/stage.h"
+
+namespace thaw {
+
+void RegisterSelect(Registry& registry);
+
+}  // namespace thaw

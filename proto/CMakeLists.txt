@@ -43,6 +43,7 @@ thaw_proto_library(thaw_options SOURCES
   reconstruct.proto
   sampling.proto
   select.proto
+  subspace.proto
   simulate.proto
 )
 thaw_library(thaw_flags SOURCES flags.cc LINKS thaw_options)

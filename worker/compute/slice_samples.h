@@ -48,10 +48,10 @@ class ImageSampler {
 
   const SliceFrequencies& frequencies() const { return frequencies_; }
 
-  // Subtracts the level of the image's border, and centres the particle. Returns false for a blank
-  // image, whose samples are all zero.
-  bool Sample(std::span<const float> image, const Ctf& ctf, const Pose& pose,
-              std::span<SliceSample> samples) const;
+  // Subtracts the level of the image's border, and centres the particle. Returns the
+  // deviation of its noise, or 0 for a blank image, whose samples are all zero.
+  float Sample(std::span<const float> image, const Ctf& ctf, const Pose& pose,
+               std::span<SliceSample> samples) const;
 
  private:
   SliceFrequencies frequencies_;

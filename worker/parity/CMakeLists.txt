@@ -5,6 +5,7 @@ thaw_library(thaw_parity
     pose_search.cc
     primitives.cc
     self_test.cc
+    slices.cc
   LINKS
     thaw_compute
     thaw_likelihood

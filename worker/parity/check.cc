@@ -5,11 +5,13 @@ namespace thaw {
 // Each family's checks, from the file of its name in this folder.
 void AddPoseSearchChecks(std::vector<ParityCheck>& checks);
 void AddPrimitivesChecks(std::vector<ParityCheck>& checks);
+void AddSlicesChecks(std::vector<ParityCheck>& checks);
 
 std::vector<ParityCheck> AllParityChecks() {
   std::vector<ParityCheck> checks;
   AddPrimitivesChecks(checks);
   AddPoseSearchChecks(checks);
+  AddSlicesChecks(checks);
   return checks;
 }
 

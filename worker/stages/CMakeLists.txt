@@ -15,6 +15,7 @@ add_subdirectory(likelihood/job)
 add_subdirectory(reconstruct)
 add_subdirectory(sampling)
 add_subdirectory(select)
+add_subdirectory(subspace)
 add_subdirectory(simulate)
 
 thaw_library(thaw_all_stages SOURCES all_stages.cc LINKS
@@ -26,6 +27,7 @@ thaw_library(thaw_all_stages SOURCES all_stages.cc LINKS
   thaw_reconstruct
   thaw_sampling_stage
   thaw_select
+  thaw_subspace
   thaw_simulate
   thaw_stage
 )

@@ -9,6 +9,7 @@
 #include "worker/stages/sampling/sampling_stage.h"
 #include "worker/stages/select/select.h"
 #include "worker/stages/simulate/simulate.h"
+#include "worker/stages/subspace/subspace.h"
 
 namespace thaw {
 
@@ -23,6 +24,7 @@ Registry AllStages() {
   RegisterInspect(registry);
   simulate::RegisterSimulate(registry);
   reconstruct::RegisterReconstruct(registry);
+  subspace::RegisterSubspace(registry);
   return registry;
 }
 

@@ -67,6 +67,9 @@ HWY_AFTER_NAMESPACE();
 namespace thaw::cpu {
 namespace {
 
+constexpr int kVoxelsInCache = 1 << 19;  // 8 MB.
+constexpr int kMostSlabsForCache = 24;   // Each has to scan every slice.
+
 HWY_EXPORT(InsertIntoSlab);
 
 class CpuBackProjector : public BackProjector {
@@ -81,7 +84,8 @@ class CpuBackProjector : public BackProjector {
     const int grids = sums_.size();
     std::vector<std::vector<Insertion>> of_grid(grids);
     for (const Insertion& insertion : insertions) of_grid[insertion.grid].push_back(insertion);
-    const std::vector<Slab> slabs = CutIntoSlabs(grid_, sizeof(VoxelSum), grids);
+    const int for_cache = std::min<int64_t>(grid_.voxels() / kVoxelsInCache, kMostSlabsForCache);
+    const std::vector<Slab> slabs = CutIntoSlabs(grid_, for_cache, grids);
     return ParallelFor(grids * slabs.size(), [&](int piece) {
       const int grid = piece % grids;
       HWY_DYNAMIC_DISPATCH(InsertIntoSlab)

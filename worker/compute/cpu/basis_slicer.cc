@@ -104,7 +104,7 @@ void MultiplySlices(int rows, int columns, const float* q, const float* y, float
 // With g = y·vᵀ − Q·T, a row's expected misfit is y² − Q·(y·v + g).
 void FormGradient(int samples, int columns, const float* whitening, const SliceSample* image,
                   const float* q, const float* y, const float* moments, float* gradient,
-                  float* misfits) {
+                  std::pair<float, float>* misfits) {
   constexpr int kRun = 4;  // Samples at a time, to keep the multipliers busy.
   const Eights d;
   for (int first = 0; first < samples; first += kRun) {
@@ -137,8 +137,10 @@ void FormGradient(int samples, int columns, const float* whitening, const SliceS
     }
     THAW_UNROLL
     for (int i = 0; i < kRun; ++i) {
-      misfits[first + i] = own_y[2 * i] * own_y[2 * i] + own_y[2 * i + 1] * own_y[2 * i + 1] -
-                           hn::GetLane(hn::SumOfLanes(d, explained[i]));
+      const float weight = image[first + i].transfer * image[first + i].transfer;
+      const float power = own_y[2 * i] * own_y[2 * i] + own_y[2 * i + 1] * own_y[2 * i + 1];
+      misfits[first + i] = {weight * (power - hn::GetLane(hn::SumOfLanes(d, explained[i]))),
+                            weight};
     }
   }
 }
@@ -189,6 +191,8 @@ HWY_AFTER_NAMESPACE();
 namespace thaw::cpu {
 namespace {
 
+constexpr int kFloatsPerRound = 1 << 21;  // Of gradients that wait in cache to be scattered.
+
 HWY_EXPORT(CutBasis);
 HWY_EXPORT(MultiplySlices);
 HWY_EXPORT(FormGradient);
@@ -205,11 +209,12 @@ class CpuBasisSlicer : public BasisSlicer {
 
   absl::Status Correlate(std::span<const SliceSample> images, std::span<const Rotation> rotations,
                          std::span<float> products) override {
+    const std::vector<int> order = ByView(rotations);
 #pragma omp parallel
     {
       Scratch scratch(*this);
-#pragma omp for schedule(dynamic, 8)
-      for (size_t i = 0; i < rotations.size(); ++i) {
+#pragma omp for schedule(dynamic, 32)
+      for (const int i : order) {
         Multiply(&images[i * samples_], rotations[i], scratch, &products[i * basis_.record_size()]);
       }
     }
@@ -218,37 +223,39 @@ class CpuBasisSlicer : public BasisSlicer {
 
   absl::Status AddResiduals(std::span<const SliceSample> images,
                             std::span<const Rotation> rotations, Respond respond) override {
-    // As much as the grid itself: a small one then stays in cache, and a large one is well used.
-    const int64_t floats = std::clamp<int64_t>(basis_.values.size() / 2, 1 << 20, 1 << 25);
-    const int round = std::max<int64_t>(floats / slice_floats_, 8 * omp_get_max_threads());
+    const std::vector<int> order = ByView(rotations);
+    const int round =
+        std::max<int64_t>(kFloatsPerRound / slice_floats_, 16 * omp_get_max_threads());
     gradients_.resize(round * slice_floats_);
     misfits_.resize(round * samples_);
+    std::vector<Rotation> own_rotations(round);
     Residuals& sums = residuals();
-    const std::vector<Slab> slabs =
-        CutIntoSlabs(basis_.grid, 2 * sizeof(float) * basis_.columns, 1);
+    const std::vector<Slab> slabs = CutIntoSlabs(basis_.grid, 1, 1);
 #pragma omp parallel
     {
       Scratch scratch(*this);
       std::vector<float> products(basis_.record_size());
       std::vector<float> moments(products.size());
-      for (int first = 0; first < std::ssize(rotations); first += round) {
-        const int count = std::min<int>(round, rotations.size() - first);
-#pragma omp for schedule(dynamic, 2)
+      for (int first = 0; first < std::ssize(order); first += round) {
+        const int count = std::min<int>(round, order.size() - first);
+#pragma omp for schedule(guided, 2)
         for (int i = 0; i < count; ++i) {
-          const SliceSample* image = &images[(first + i) * samples_];
-          Multiply(image, rotations[first + i], scratch, products.data());
-          respond(first + i, products, moments);
+          const int number = order[first + i];
+          const SliceSample* image = &images[number * samples_];
+          own_rotations[i] = rotations[number];
+          Multiply(image, rotations[number], scratch, products.data());
+          respond(number, products, moments);
           HWY_DYNAMIC_DISPATCH(FormGradient)
           (samples_, basis_.columns, whitening_.data(), image, scratch.q.data(), scratch.y.data(),
            moments.data(), &gradients_[i * slice_floats_], &misfits_[i * samples_]);
         }
 #pragma omp for schedule(dynamic)
         for (size_t piece = 0; piece <= slabs.size(); ++piece) {
-          if (piece == 0) {
-            AddMisfits(images.subspan(first * samples_, count * samples_), sums);
+          if (piece == slabs.size()) {
+            AddMisfits(count, sums);
           } else {
             HWY_DYNAMIC_DISPATCH(ScatterIntoSlab)
-            (frequencies_, rotations.subspan(first, count), gradients_.data(), slabs[piece - 1],
+            (frequencies_, std::span(own_rotations).first(count), gradients_.data(), slabs[piece],
              sums.gradient);
           }
         }
@@ -285,12 +292,11 @@ class CpuBasisSlicer : public BasisSlicer {
     (2 * samples_, basis_.columns, scratch.q.data(), scratch.y.data(), products);
   }
 
-  void AddMisfits(std::span<const SliceSample> images, Residuals& sums) const {
-    for (size_t first = 0; first < images.size(); first += samples_) {
+  void AddMisfits(int count, Residuals& sums) const {
+    for (int image = 0; image < count; ++image) {
       for (int i = 0; i < samples_; ++i) {
-        const float weight = images[first + i].transfer * images[first + i].transfer;
-        sums.misfit[i] += weight * misfits_[first + i];
-        sums.weight[i] += weight;
+        sums.misfit[i] += misfits_[image * samples_ + i].first;
+        sums.weight[i] += misfits_[image * samples_ + i].second;
       }
     }
   }
@@ -300,7 +306,9 @@ class CpuBasisSlicer : public BasisSlicer {
   BasisGrid basis_;
   int64_t samples_;
   int64_t slice_floats_;
-  AlignedVector<float> gradients_, misfits_;  // Of the images of one round.
+  // Of the images of one round.
+  AlignedVector<float> gradients_;
+  std::vector<std::pair<float, float>> misfits_;  // Weighted, and their weights.
   std::optional<Residuals> residuals_;
 };
 

@@ -31,7 +31,7 @@ HWY_INLINE void LocateSamples(const SliceGrid& grid, const Rotation& rotation, c
     const Vector kx = hn::LoadU(d, x + i);
     const Vector ky = hn::LoadU(d, y + i);
     const Vector signed_z = Along(grid, kx, rotation.x.z, ky, rotation.y.z);
-    const Vector sign = hn::CopySignToAbs(Splat(1), signed_z);
+    const Vector sign = hn::IfThenElse(signed_z < Splat(0), Splat(-1), Splat(1));
     const Vector at[3] = {sign * Along(grid, kx, rotation.x.x, ky, rotation.y.x),
                           sign * Along(grid, kx, rotation.x.y, ky, rotation.y.y),
                           hn::Abs(signed_z)};

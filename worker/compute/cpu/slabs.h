@@ -7,6 +7,8 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "worker/compute/slice_samples.h"
@@ -19,17 +21,36 @@ struct Slab {
   int end = 0;
 };
 
-// Nearest the origin first: those hold the most samples.
-inline std::vector<Slab> CutIntoSlabs(const SliceGrid& grid, int64_t voxel_bytes, int grid_count) {
-  constexpr int64_t kCacheBytes = 8 << 20;
-  constexpr int kMostForCache = 24;  // Each slab has to scan every slice.
+// At least `least` if the grid allows, and enough for all threads. Those nearest the origin come
+// first, since they hold the most samples.
+inline std::vector<Slab> CutIntoSlabs(const SliceGrid& grid, int least, int grid_count) {
   const int planes = grid.radius + 1;
   const int for_threads = (3 * omp_get_max_threads() - 3) / grid_count + 1;
-  const int for_cache = std::min<int64_t>(grid.voxels() * voxel_bytes / kCacheBytes, kMostForCache);
-  const int count = std::clamp(std::max(for_threads, for_cache), 1, planes / 2);
+  const int count = std::clamp(std::max(for_threads, least), 1, planes / 2);
   std::vector<Slab> slabs(count);
   for (int i = 0; i < count; ++i) slabs[i] = {planes * i / count, planes * (i + 1) / count};
   return slabs;
+}
+
+// The rotations' numbers along a Z curve over their views. Slices that follow one another then pass
+// through nearly the same voxels, which are still in cache.
+inline std::vector<int> ByView(std::span<const Rotation> rotations) {
+  constexpr int kBits = 8;
+  std::vector<std::pair<uint32_t, int>> keys(rotations.size());
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const Vector3& view = rotations[i].z;
+    const float scale = std::copysign(0.499F, view.z) / std::sqrt(1 + std::abs(view.z));
+    const uint32_t x = (0.5F + scale * view.x) * (1 << kBits);
+    const uint32_t y = (0.5F + scale * view.y) * (1 << kBits);
+    keys[i].second = i;
+    for (int bit = 0; bit < kBits; ++bit) {
+      keys[i].first |= ((x >> bit & 1) | (y >> bit & 1) << 1) << 2 * bit;
+    }
+  }
+  std::ranges::sort(keys);
+  std::vector<int> order(keys.size());
+  std::ranges::transform(keys, order.begin(), &std::pair<uint32_t, int>::second);
+  return order;
 }
 
 // Stencil (physics/slice_grid.h) for many samples of one slice.

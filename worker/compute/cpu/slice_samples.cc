@@ -13,20 +13,22 @@
 HWY_BEFORE_NAMESPACE();
 namespace thaw::cpu::HWY_NAMESPACE {
 
-// Returns the mean squared step from one pixel to the next.
-double SubtractLevel(std::span<const float> image, float level, float* result) {
+// Returns the deviation that white noise would need to be as rough. The difference along both axes
+// at once sees mostly the corners of the spectrum, where there is least signal.
+double SubtractLevel(std::span<const float> image, size_t box, float level, float* result) {
   const Floats d;
   Vector squares = Splat(0);
   size_t i = 0;
-  for (; i + kWidth < image.size(); i += kWidth) {
+  for (; i + box + kWidth < image.size(); i += kWidth) {
     const Vector here = hn::LoadU(d, &image[i]);
-    const Vector step = hn::LoadU(d, &image[i + 1]) - here;
+    const Vector step = (hn::LoadU(d, &image[i + 1]) - here) -
+                        (hn::LoadU(d, &image[i + box + 1]) - hn::LoadU(d, &image[i + box]));
     squares = hn::MulAdd(step, step, squares);
     hn::StoreU(here - Splat(level), d, result + i);
   }
-  const double mean = SumOf(squares) / static_cast<double>(i);
+  const double deviation = std::sqrt(SumOf(squares) / static_cast<double>(i)) / 2;
   for (; i < image.size(); ++i) result[i] = image[i] - level;
-  return mean;
+  return deviation;
 }
 
 // `step` is the spacing of the frequencies in 1/Å, and `turns` the phase ramp per step.
@@ -111,20 +113,20 @@ ImageSampler::ImageSampler(SliceFrequencies frequencies, double pixel_angstrom, 
       scale_(scale),
       fft_(frequencies_.box_pixels) {}
 
-bool ImageSampler::Sample(std::span<const float> image, const Ctf& ctf, const Pose& pose,
-                          std::span<SliceSample> samples) const {
+float ImageSampler::Sample(std::span<const float> image, const Ctf& ctf, const Pose& pose,
+                           std::span<SliceSample> samples) const {
   using namespace cpu;
   const int box = frequencies_.box_pixels;
   AlignedVector<float> levelled(image.size());
-  const double roughness =
-      HWY_DYNAMIC_DISPATCH(SubtractLevel)(image, BorderLevel(image, box), levelled.data());
-  const bool usable = roughness > 0 && std::isfinite(roughness);
+  const double noise =
+      HWY_DYNAMIC_DISPATCH(SubtractLevel)(image, box, BorderLevel(image, box), levelled.data());
+  const bool usable = noise > 0 && std::isfinite(noise);
   std::ranges::fill(samples.subspan(usable ? frequencies_.count : 0), SliceSample{});
-  if (!usable) return false;
+  if (!usable) return 0;
 
   const int centre = box / 2;
   const auto turns = [&](double origin) { return (centre - origin / pixel_angstrom_) / box; };
-  const float scale = scale_ == Scale::kUnitNoise ? std::sqrt(2 / roughness) : 1;
+  const float scale = scale_ == Scale::kUnitNoise ? 1 / noise : 1;
   HWY_DYNAMIC_DISPATCH(PickSamples)
   (frequencies_, fft_.ForwardAboutCorner(std::move(levelled)), CtfFunction(ctf),
    1 / (box * pixel_angstrom_), turns(pose.origin_x_angstrom), turns(pose.origin_y_angstrom), scale,
@@ -133,7 +135,7 @@ bool ImageSampler::Sample(std::span<const float> image, const Ctf& ctf, const Po
     samples[0].real /= std::numbers::sqrt2_v<float>;
     samples[0].transfer /= std::numbers::sqrt2_v<float>;
   }
-  return true;
+  return noise;
 }
 
 }  // namespace thaw

@@ -1,5 +1,7 @@
 # A family adds its file here. The tests compile the same list for the host.
 set(sources
+  back_projector.cu
+  basis_slicer.cu
   gpu.cc
   pose_search.cu
   primitives.cu

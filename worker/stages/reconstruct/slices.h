@@ -16,6 +16,7 @@ struct Slices {
     Pose pose;
     int half = 0;
     bool blank = false;
+    float noise = 0;  // Its deviation in the stored image.
   };
 
   int size() const { return entries.size(); }
@@ -23,9 +24,6 @@ struct Slices {
   std::vector<Entry> entries;
   AlignedVector<SliceSample> samples;  // SliceFrequencies::size() for each entry.
 };
-
-// How many particles to hold at a time: enough that a voxel is used several times while in cache.
-int SlicesPerLoad(const SliceFrequencies& frequencies);
 
 // Replaces `slices` by the batch's particles from `begin` to before `end`, on all cores.
 absl::Status LoadSlices(const Inputs& inputs, const particles::Batch& batch, int begin, int end,

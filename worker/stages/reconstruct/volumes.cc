@@ -91,6 +91,12 @@ std::vector<Shard> CutIntoShards(const particles::ParticleSet& set, const Volume
   return shards;
 }
 
+// Enough that a voxel is used several times while it is in cache.
+int SlicesPerLoad(const SliceFrequencies& frequencies) {
+  constexpr int kSamples = 1 << 22;  // 64 MB.
+  return std::clamp(kSamples / frequencies.size(), 256, 2048);
+}
+
 // Between tasks, sums go without the grid's empty corners and the unused float.
 using CompactSums = std::vector<std::array<float, 3>>;
 

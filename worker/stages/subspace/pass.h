@@ -1,0 +1,59 @@
+#pragma once
+
+// Comparing particles with a basis.
+
+#include <memory>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "worker/compute/basis_slicer.h"
+#include "worker/compute/volume_fft.h"
+#include "worker/stages/reconstruct/slices.h"
+#include "worker/stages/stage.h"
+#include "worker/stages/subspace/model.h"
+
+namespace thaw::subspace {
+
+using reconstruct::Slices;
+
+// Leaves out zero frequency, which the normalisation of images has made arbitrary.
+ImageSampler SamplerFor(const Frame& frame);
+
+// Calls take(first, slices) for one load of the batch after another, and reports progress if asked.
+absl::Status ForEachLoad(const TaskContext& context, const particles::Batch& batch,
+                         const ImageSampler& sampler, bool show_progress,
+                         absl::FunctionRef<absl::Status(int first, const Slices&)> take);
+
+// A basis, ready on the device. Slices must come from SamplerFor(basis.frame).
+class Pass {
+ public:
+  static absl::StatusOr<Pass> Start(const Device& device, const Basis& basis);
+
+  // For each particle in turn, as in compute/basis_slicer.h.
+  absl::StatusOr<std::vector<float>> Products(const Slices& slices);
+
+  absl::Status Add(const Slices& slices);
+  absl::StatusOr<PassSums> Finish();
+
+ private:
+  explicit Pass(const Basis& basis);
+
+  int columns_;
+  double contrast_variance_;
+  SliceFrequencies frequencies_;
+  VolumeFft fft_;
+  std::vector<float> whitening_;
+  std::unique_ptr<BasisSlicer> slicer_;
+  PassSums sums_;
+};
+
+// Reads the batch of one half set at the widest frame.
+struct Survey {
+  std::vector<float> coverage;  // As in Setting.
+  std::vector<float> power;     // Of the images, as Basis::noise.
+};
+absl::StatusOr<Survey> SurveyParticles(const TaskContext& context, const particles::Batch& batch,
+                                       const Frame& widest);
+
+}  // namespace thaw::subspace

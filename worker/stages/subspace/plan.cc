@@ -1,0 +1,149 @@
+#include "worker/stages/subspace/plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "absl/strings/str_format.h"
+#include "proto/subspace.pb.h"
+#include "worker/compute/basis_slicer.h"
+#include "worker/imaging/map_filters.h"
+#include "worker/io/mrc.h"
+
+namespace thaw::subspace {
+namespace {
+
+constexpr int kLeastPerHalf = 50;
+constexpr int kLeastBox = 16;
+constexpr size_t kSubsetPerHalf = 10000;
+constexpr int64_t kRowsPerShard = 16384;
+constexpr int64_t kMostShardsPerHalf = 16;
+constexpr int kLargestOutput = 256;
+constexpr int kLargestFrame = 128;
+constexpr int kLargestSearchFrame = 64;  // The subset's samples then take 450 MB.
+
+constexpr double kSignalCorrelation = 0.5;
+// Two sets of n random vectors of p dimensions have a best pair that correlates by 2·√(n/p).
+constexpr double kFreedomPerColumn = 45;
+constexpr double kChanceMargin = 3.5;
+
+constexpr double kLeastMaskShare = 2e-4;  // A dozen voxels of a small frame.
+
+double ShareOfBox(const Volume& mask) {
+  const std::vector<float>& values = mask.values;
+  return std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / values.size();
+}
+
+int SizeForBand(double band) { return FastFftSize(2 * band + 4); }
+
+absl::StatusOr<Volume> ReadMask(const Inputs& inputs, const std::string& name, int box_pixels,
+                                double pixel_angstrom) {
+  THAW_ASSIGN_OR_RETURN(const io::FileHandle file, inputs.Open(name));
+  THAW_ASSIGN_OR_RETURN(Volume mask, io::ReadMrcMap(file));
+  const double box_angstrom = box_pixels * pixel_angstrom;
+  const double own_angstrom = mask.size * mask.voxel_angstrom;
+  // Programs that do not know the voxel size write 0 or 1.
+  const bool unstated =
+      mask.size == box_pixels && (mask.voxel_angstrom == 0 || mask.voxel_angstrom == 1);
+  if (!unstated && std::abs(own_angstrom / box_angstrom - 1) > 0.02) {
+    return io::BadInput(name,
+                        absl::StrFormat("the mask is %d voxels or %.1f A wide, but the images "
+                                        "are %d pixels or %.1f A: it must span the same box",
+                                        mask.size, own_angstrom, box_pixels, box_angstrom));
+  }
+  const auto [least, greatest] = std::ranges::minmax(mask.values);
+  if (least < -0.1 || greatest > 1.1 || greatest < 0.5) {
+    return io::BadInput(
+        name, absl::StrFormat("a mask runs from 0 to 1, but this map runs from %g to %g", least,
+                              greatest));
+  }
+  mask.voxel_angstrom = box_angstrom / mask.size;
+  const int size = OutputSize(box_pixels);
+  if (mask.size != size) {
+    mask = Resampled(Blurred(mask, std::max(mask.voxel_angstrom, box_angstrom / size) / 1.5), size);
+  }
+  for (float& value : mask.values) value = std::clamp(value, 0.0F, 1.0F);
+  if (ShareOfBox(mask) < kLeastMaskShare) {
+    return io::BadInput(name, "the mask covers less than ", 100 * kLeastMaskShare, "% of the box");
+  }
+  return mask;
+}
+
+}  // namespace
+
+int OutputSize(int box_pixels) { return std::min(box_pixels, kLargestOutput); }
+
+absl::StatusOr<Work> PlanWork(const SubspaceOptions& options, const Inputs& inputs,
+                              const particles::ParticleSet& set) {
+  if (set.box_pixels < kLeastBox) {
+    return io::BadInput(set.file, "the images have ", set.box_pixels,
+                        " pixels a side, and thaw subspace needs ", kLeastBox);
+  }
+  for (const std::string& mask : {options.mask(), options.focus_mask()}) {
+    if (mask.empty()) continue;
+    THAW_RETURN_IF_ERROR(ReadMask(inputs, mask, set.box_pixels, set.pixel_angstrom).status());
+  }
+  // At least one component more than is asked for, since the last converges slowest.
+  constexpr int kMultiple = BasisGrid::kColumnMultiple;
+  Work work{{std::ssize(set.table.rows), set.box_pixels, set.pixel_angstrom,
+             (options.dims() + 1 + kMultiple) / kMultiple * kMultiple}};
+  std::mt19937_64 random(options.seed());
+  for (int half = 0; half < 2; ++half) {
+    std::vector<int64_t> rows = particles::AllRows(set.table);
+    std::erase_if(rows, [&](int64_t row) { return set.table.rows[row].half != half; });
+    if (std::ssize(rows) < kLeastPerHalf) {
+      return io::BadInput(set.file, "half set ", half + 1, " has ", rows.size(),
+                          " particles, and thaw subspace needs ", kLeastPerHalf, " in each");
+    }
+    const int64_t largest = std::max(kRowsPerShard, std::ssize(rows) / kMostShardsPerHalf + 1);
+    for (particles::Batch& shard : particles::Shards(set, rows, largest)) {
+      work.plan.shard_halves.push_back(half);
+      work.plan.shard_sizes.push_back(shard.size());
+      work.shards.push_back(std::move(shard));
+    }
+    work.subsets.push_back(
+        particles::MakeBatch(set, particles::Draw(rows, kSubsetPerHalf, random)));
+  }
+  return work;
+}
+
+absl::StatusOr<Start> ChooseStart(const SubspaceOptions& options, const Inputs& inputs,
+                                  const Plan& plan, const Reconstruction& consensus) {
+  const auto read = [&](const std::string& name) {
+    return ReadMask(inputs, name, plan.box_pixels, plan.pixel_angstrom);
+  };
+  Start start;
+  Setting& setting = start.setting;
+  // The user knows best where the focus is, even if the mean is too faint there for its own mask.
+  const std::string& given = options.focus_mask().empty() ? options.mask() : options.focus_mask();
+  THAW_ASSIGN_OR_RETURN(setting.mask, given.empty() ? SolventMask(consensus.map) : read(given));
+  if (ShareOfBox(setting.mask) < kLeastMaskShare) {
+    setting.mask = SphereMask(consensus.map.size, consensus.map.voxel_angstrom);
+  }
+
+  // The plain filter passes about `density · band³` independent numbers.
+  const double density = 4 * kPi / 3 * ShareOfBox(setting.mask);
+  const double wanted =
+      std::max(kFreedomPerColumn * plan.columns, std::min(plan.rows / 80.0, 2000.0));
+  const int reach = std::min(plan.box_pixels, kLargestFrame) / 2 - 2;
+  const int search_reach = std::min(reach, kLargestSearchFrame / 2 - 2);
+  setting.plain_band = std::min<double>(std::cbrt(wanted / density), search_reach);
+  const double freedom = density * std::pow(setting.plain_band, 3);
+  setting.threshold =
+      std::clamp(kChanceMargin * std::sqrt((plan.columns - 1) / freedom), kSignalCorrelation, 0.95);
+
+  const int size = SizeForBand(std::min<double>(1.5 * setting.plain_band, search_reach));
+  start.frame = {plan.box_pixels, plan.pixel_angstrom, size};
+  setting.widest =
+      std::max(size, SizeForBand(std::min<double>(1.3 * ResolutionShell(consensus.fsc), reach)));
+  return start;
+}
+
+int NextSize(const Setting& setting, const Fit& fit, bool first_pass) {
+  const Frame& frame = fit.halves[0].frame;
+  // The search may have missed finer detail that all the particles will show.
+  const bool widen = fit.signal_band >= frame.band() - 1 || (first_pass && fit.signal_band > 0);
+  return widen ? std::min(setting.widest, FastFftSize(1.3 * frame.size)) : frame.size;
+}
+
+}  // namespace thaw::subspace

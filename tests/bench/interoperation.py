@@ -130,8 +130,12 @@ def main(thaw):
 
     # The stack is named as cryoSPARC names them, and the search is given no poses.
     mrcfile.write("truth.mrc", true_map(), voxel_size=PIXEL, overwrite=True)
-    rows = write_particles("magnified", "stack.mrc", noise=2).iloc[:, 5:]
-    write_table("search.star", OPTICS["magnified"], rows.assign(thawBestModel=0))
+    rows = write_particles("magnified", "stack.mrc", noise=2)
+    print(
+        "RELION from the true poses:",
+        by_relion(write_table("true.star", OPTICS["magnified"], rows)),
+    )
+    write_table("search.star", OPTICS["magnified"], rows.iloc[:, 5:].assign(thawBestModel=0))
     run(
         thaw,
         "select",

@@ -5,7 +5,7 @@ set -euo pipefail
 
 paste -d, "$1" "$2" | LC_ALL=C awk -F, '
   function column(value) { return int(44 * (value - least) / (most - least) + 0.5) }
-  NR > 1 {
+  NR > 1 && $4 > 0 {  # An empty node has no finite free energy.
     s[++nodes] = $2; truth[nodes] = $3; weight[nodes] = $4
     mean[nodes] = $8; low[nodes] = $9; high[nodes] = $10
     # Only differences in free energy count, so the two are lined up by their weighted means.

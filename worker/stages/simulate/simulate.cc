@@ -47,8 +47,9 @@ class Shelf {
       THAW_ASSIGN_OR_RETURN(const Volume density, load_(model));
       THAW_ASSIGN_OR_RETURN(
           made[i],
-          Specimen::Make(set_.entries[model].name, density, options_.box_pixels(),
-                         options_.pixel_angstrom(), populations_[model] * options_.count()));
+          Specimen::Make(set_.entries[model].name, density, set_.kind == models::ModelKind::kMap,
+                         options_.box_pixels(), options_.pixel_angstrom(),
+                         populations_[model] * options_.count()));
       return absl::OkStatus();
     }));
     for (size_t i = 0; i < wanted.size(); ++i) {

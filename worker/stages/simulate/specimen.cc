@@ -16,7 +16,7 @@ namespace {
 constexpr double kLeastPeriod = 2;
 constexpr double kLargestPeriod = 5;
 // What finer sampling may cost.
-constexpr double kBytesPerImage = 1e5;
+constexpr double kBytesPerImage = 1e6;
 constexpr double kLeastSpareBytes = 8e6;
 constexpr double kMostSpareBytes = 128e6;
 constexpr double kMostBytes = 8e9;
@@ -35,18 +35,21 @@ void ForEachRow(double band, const Visit& visit) {
 
 }  // namespace
 
-absl::StatusOr<Specimen> Specimen::Make(const std::string& name, const Volume& density,
+absl::StatusOr<Specimen> Specimen::Make(const std::string& name, const Volume& density, bool is_map,
                                         int box_pixels, double pixel_angstrom, double images) {
   Specimen specimen;
   specimen.box_pixels_ = box_pixels;
   specimen.box_angstrom_ = box_pixels * pixel_angstrom;
   const BodyShape shape = MeasureBody(density, /*neglected_share=*/1e-6);
   if (shape.radius_angstrom == 0) return io::BadInput(name, "has no density");
-  if (2 * shape.solid_radius_angstrom > specimen.box_angstrom_) {
+  // A map's noise reaches its corners, so only its bulk must fit.
+  const double reach_angstrom =
+      is_map ? shape.solid_radius_angstrom : MeasureBody(density, 1e-3).radius_angstrom;
+  if (2 * reach_angstrom > specimen.box_angstrom_) {
     return io::BadInput(
         name, absl::StrFormat("is larger than the box: it reaches %.0f A from the centre, and the "
                               "box is %.0f A wide; raise --box or --pixel-size",
-                              shape.solid_radius_angstrom, specimen.box_angstrom_));
+                              reach_angstrom, specimen.box_angstrom_));
   }
   specimen.lever_angstrom_ = shape.lever_angstrom;
   const double radius_angstrom =

@@ -18,7 +18,7 @@ namespace thaw::simulate {
 class Specimen {
  public:
   // The more images it is for, the more finely it is worth sampling. `name` is for messages.
-  static absl::StatusOr<Specimen> Make(const std::string& name, const Volume& density,
+  static absl::StatusOr<Specimen> Make(const std::string& name, const Volume& density, bool is_map,
                                        int box_pixels, double pixel_angstrom, double images);
 
   // Both are centred on pixel 0.

@@ -274,6 +274,11 @@ TEST_F(Simulate, RefusesOptionsThatDoNotFit) {
   expect_refusal("rot and tilt");
   options.set_pixel_angstrom(1);
   expect_refusal("a.mrc: is larger than the box");
+  // Under 1% of it sticks out.
+  settings.files["tail.txt"] = "0 0 0 5 12\n55 0 0 5 1\n";
+  options.clear_models();
+  options.mutable_models()->add_models("tail.txt");
+  expect_refusal("tail.txt: is larger than the box");
 }
 
 }  // namespace

@@ -12,3 +12,9 @@ add_dependencies(free_energy_test thaw thaw-server thaw-worker)
 add_test(NAME WebPage.InChromium COMMAND ${PROJECT_SOURCE_DIR}/tests/service/web_page.py)
 set_tests_properties(WebPage.InChromium PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300
   ENVIRONMENT "THAW_PROGRAMS=${PROJECT_BINARY_DIR}/tests/tally;PYTHONDONTWRITEBYTECODE=1")
+
+thaw_test(devices_test SOURCES devices_test.cc LINKS thaw_program)
+target_compile_definitions(devices_test PRIVATE
+  PROGRAM_DIR="$<TARGET_FILE_DIR:thaw>" EMULATED_MODULE="$<TARGET_FILE:thaw_emulated_module>")
+target_compile_options(devices_test PRIVATE -O0)
+add_dependencies(devices_test thaw thaw-server thaw-worker thaw_emulated_module)

@@ -7,3 +7,6 @@ set_target_properties(thaw_daemon PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SI
 
 add_executable(thaw-worker main.cc)
 target_link_libraries(thaw-worker PRIVATE thaw_daemon thaw_all_stages)
+if(TARGET thaw-cuda)
+  add_dependencies(thaw-worker thaw-cuda)
+endif()

@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 #include <random>
+#include <string>
 #include <utility>
 
 #include "tests/support/emulated_cuda/emulator.h"
@@ -41,6 +42,12 @@ struct Allocation {
   int gpu;
 };
 
+// For the tests of whole programs, which cannot call SetMemory.
+int64_t FirstRealBytes() {
+  const char* given = std::getenv("THAW_EMULATED_BYTES");
+  return given == nullptr ? kDefaultMemoryBytes : std::stoll(given);
+}
+
 struct Machine {
   std::recursive_mutex mutex;  // Guards the rest, and the fibers.
   std::map<const char*, Allocation> allocations;
@@ -48,7 +55,7 @@ struct Machine {
   std::deque<CUevent_st> events;
   std::map<const void*, int> shared_limits;
   int64_t reported_bytes = kDefaultMemoryBytes;
-  int64_t real_bytes = kDefaultMemoryBytes;
+  int64_t real_bytes = FirstRealBytes();
   std::array<int64_t, kGpus> used_bytes = {};
   bool deadlocked = false;
   std::mt19937 coin;  // NOLINT(bugprone-random-generator-seed): runs must repeat.

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Debian 12 packages that are missing for building, testing and trying thaw.
-# With --lint, also the formatters and linters. Needs root or sudo only if something is missing.
+# With --lint, also the formatters and linters; with --bundle, what deploy/bundle.sh needs.
+# Needs root or sudo only if something is missing.
 set -euo pipefail
 
 packages=(
@@ -19,7 +20,8 @@ packages=(
 case "${1-}" in
   "") ;;
   --lint) packages+=(clang-format-19 clang-tidy-22 git jq libomp-22-dev mypy python3-venv shellcheck) ;;
-  *) echo "usage: $0 [--lint]" >&2; exit 2 ;;
+  --bundle) packages+=(binutils patchelf xz-utils) ;;
+  *) echo "usage: $0 [--lint | --bundle]" >&2; exit 2 ;;
 esac
 
 if ! command -v apt-get >/dev/null; then

@@ -54,7 +54,7 @@ def main():
         problem = first[:, 3], second[:, 3], ot.dist(first[:, :3], second[:, :3]), 5
         # POT measures the error's 2-norm, and thaw its 1-norm, to 1e-5.
         same = 1e-5 / np.sqrt(1000)
-        for method, tolerance in (("sinkhorn", 1e-9), ("sinkhorn", same), ("sinkhorn_log", same)):
+        for method, tolerance in (("sinkhorn", 1e-9), ("sinkhorn", same)):
             plan, theirs = timed(ot.sinkhorn, *problem, method=method, stopThr=tolerance)
             print(
                 f"{method} to {tolerance:.0e}: POT {theirs:.3f} s, thaw {ours:.4f} s, ratio "

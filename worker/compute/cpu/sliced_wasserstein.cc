@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "worker/compute/cpu/sliced_wasserstein.cc"
@@ -34,6 +35,23 @@ void Histogram(const PointSet& mass, int begin, int end, const Vector3& slope, f
   }
 }
 
+// The least and greatest of `count` values, of which there is at least one.
+void Extremes(const float* values, int count, float& low, float& high) {
+  Vector least = Splat(values[0]);
+  Vector most = least;
+  int i = 0;
+  for (; i + kWidth <= count; i += kWidth) {
+    least = hn::Min(least, hn::Load(Floats(), values + i));
+    most = hn::Max(most, hn::Load(Floats(), values + i));
+  }
+  for (; i < count; ++i) {
+    least = hn::Min(least, Splat(values[i]));
+    most = hn::Max(most, Splat(values[i]));
+  }
+  low = hn::GetLane(hn::MinOfLanes(Floats(), least));
+  high = MaxOf(most);
+}
+
 float SquaredDifference(const float* first, const float* second, size_t size) {
   Vector sum = Splat(0);
   for (size_t i = 0; i < size; i += kWidth) {
@@ -49,6 +67,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace thaw::cpu {
 HWY_EXPORT(Histogram);
+HWY_EXPORT(Extremes);
 HWY_EXPORT(SquaredDifference);
 }  // namespace thaw::cpu
 
@@ -74,8 +93,8 @@ using CellEdges = std::array<double, kCells + 1>;
 
 // The quantile function's mean over each cell, in bins.
 std::array<double, kCells> CellMeans(std::span<const float> bins, const CellEdges& edges) {
-  double total = 0;
-  for (const float mass : bins) total += mass;
+  const double total = std::transform_reduce(bins.begin(), bins.end(), 0.0, std::plus(),
+                                             [](double mass) { return mass; });
   std::array<double, kCells> means{};
   double below = 0;   // The mass in the bins before `bin`,
   double moment = 0;  // and its first moment.
@@ -100,12 +119,9 @@ std::vector<float> SlicedQuantiles(const PointSet& mass, std::span<const Vector3
   std::array<float, 3> middle{};
   std::array<float, 3> half{};
   for (int a = 0; a < 3; ++a) {
-    float low = INFINITY;
-    float high = -INFINITY;
-    for (const float place : std::span(mass.axis(a), mass.size())) {
-      low = std::min(low, place);
-      high = std::max(high, place);
-    }
+    float low = 0;
+    float high = 0;
+    HWY_DYNAMIC_DISPATCH(Extremes)(mass.axis(a), mass.size(), low, high);
     middle[a] = (low + high) / 2;
     // A lone point still needs bins that are wider than its rounding.
     half[a] = std::max({(high - low) / 2, 0.01F * std::abs(middle[a]), 1e-6F});

@@ -103,6 +103,7 @@ Json RouteSummary(const Analysis& analysis, const Route& route) {
                   {"to", route.to},
                   {"densest_path", analysis.index.paths[route.densest().path].name},
                   {"passes_through_all_down", route.densest().closed_map >= 0},
+                  {"largest_closing", route.densest().closing},
                   {"paths", route.courses.size()},
                   {"representative_paths", route.Tally().first},
                   {"representative_paths_through_all_down", route.Tally().second}};

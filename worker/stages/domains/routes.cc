@@ -8,9 +8,35 @@
 namespace thaw::domains {
 namespace {
 
-// A domain that is half way up may still be sorted as down. In a closed frame, each is nearer to
-// the baseline than this share of the distance between its states.
-constexpr double kClosedShare = 0.4;
+// A domain that is half way up may still be sorted as down. In a closed frame, each has made less
+// than this share of its largest motion from the baseline. No less, since paths cut corners.
+constexpr double kClosedShare = 0.45;
+
+// A domain that is up at both ends, and closes by this share on the way, makes a path indirect.
+constexpr double kLeastClosing = 0.25;
+
+double Closing(const States& states, const std::vector<int>& frames) {
+  double closing = 0;
+  for (size_t domain = 0; domain < states.domains.size(); ++domain) {
+    const auto opening = [&](int map) { return states.Distance(domain, states.baseline, map); };
+    if (std::min(states.of_map[frames.front()][domain], states.of_map[frames.back()][domain]) <= 0)
+      continue;
+    const double at_ends = std::min(opening(frames.front()), opening(frames.back()));
+    for (const int map : frames) {
+      if (states.damage[map].empty()) closing = std::max(closing, 1 - opening(map) / at_ends);
+    }
+  }
+  return closing;
+}
+
+bool IsClosed(const States& states, int frame) {
+  for (size_t domain = 0; domain < states.domains.size(); ++domain) {
+    const auto opening = [&](int map) { return states.Distance(domain, states.baseline, map); };
+    const double largest = opening(std::ranges::max(states.sound, {}, opening));
+    if (states.domains[domain].count > 1 && opening(frame) >= kClosedShare * largest) return false;
+  }
+  return states.UpCount(frame) == 0;
+}
 
 std::string Describe(const States& states, int map, const std::vector<std::string>& names) {
   std::vector<std::string> raised;
@@ -36,17 +62,14 @@ Course CourseOf(const io::LandscapeIndex& index, int path, int first_map, const 
     std::ranges::reverse(course.weights);
   }
   if (states.UpCount(course.maps.front()) <= 0) return course;
+  course.closing = Closing(states, course.maps);
   double nearest = INFINITY;
   for (const int map : course.maps) {
     double squared = 0;
-    bool closed = states.UpCount(map) == 0;
     for (size_t domain = 0; domain < states.domains.size(); ++domain) {
-      const DomainStates& found = states.domains[domain];
-      const double distance = states.Distance(domain, states.baseline, map);
-      closed &= found.count == 1 || distance < kClosedShare * found.tree.back().height;
-      squared += distance * distance;
+      squared += std::pow(states.Distance(domain, states.baseline, map), 2);
     }
-    if (!closed || squared >= nearest) continue;
+    if (!IsClosed(states, map) || squared >= nearest) continue;
     nearest = squared;
     course.closed_map = map;
   }
@@ -112,9 +135,14 @@ std::string Verdict(const Route& route, const io::LandscapeIndex& index) {
   const std::string subject = absl::StrCat("The densest path from ", route.from, " to ", route.to);
   const auto [representative, passing] = route.Tally();
   const bool passes = route.densest().closed_map >= 0;
-  std::string verdict = absl::StrCat(
-      subject, " (", index.paths[route.densest().path].name, ") ",
-      passes ? "passes through all down" : "is direct: no frame of it comes close to all down");
+  std::string course = "is direct: no frame of it comes close to all down";
+  if (route.densest().closing >= kLeastClosing) {
+    course = absl::StrCat("stops short of all down, though a raised domain closes by ",
+                          std::lround(100 * route.densest().closing), "% on the way");
+  }
+  if (passes) course = "passes through all down";
+  std::string verdict =
+      absl::StrCat(subject, " (", index.paths[route.densest().path].name, ") ", course);
   if (route.courses.size() > 1 && representative > 0) {
     absl::StrAppend(&verdict, "; ", passes ? passing : representative - passing, " of the ",
                     representative, " representative paths agree");

@@ -18,6 +18,7 @@ struct Course {
   bool representative = true;
   std::vector<int> maps;        // Of its frames.
   std::vector<double> weights;  // Each frame's 1 / δ.
+  double closing = 0;   // The most that a domain which is up at both ends comes down, as a share.
   int closed_map = -1;  // If it passes through all-down: its frame that is nearest to the baseline.
 };
 

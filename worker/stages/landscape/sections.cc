@@ -106,8 +106,7 @@ report::Section DensitySection(const Survey& survey) {
        {"Dropped as uncertain", absl::StrCat(survey.usable_rows - survey.kept_rows)},
        {"Noise of the free energy", absl::StrFormat("%.2f kT", survey.density.noise_kt)},
        {"Clusters", absl::StrCat(survey.centres)},
-       {"Peaks", absl::StrCat(survey.landmarks.size() - survey.centres)},
-       {"Paths", absl::StrCat(survey.paths.size())}}});
+       {"Peaks", absl::StrCat(survey.landmarks.size() - survey.centres)}}});
   const bool deconvolved = !survey.errors_from.empty();
   section.blocks.emplace_back(report::Paragraph{
       deconvolved ? absl::StrCat("The errors in ", survey.errors_from, " were taken out of the ",

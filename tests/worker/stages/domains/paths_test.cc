@@ -51,6 +51,12 @@ TEST(DomainPaths, ReportsASequentialRouteAsDirect) {
   EXPECT_THAT(result.files.at("report.html"), testing::Not(testing::HasSubstr("passes through")));
 }
 
+TEST(DomainPaths, AllowsACutCornerButNotHalfWay) {
+  EXPECT_THAT(Follow({{0.35F, 0.25F, 0}}).findings.back(), testing::HasSubstr("passes through"));
+  EXPECT_THAT(Follow({{0.49F, 0.25F, 0}}).findings.back(),
+              testing::ContainsRegex("stops short.* by [45][0-9]%"));
+}
+
 TEST(DomainPaths, TellsAnAverageOfTurnedCopiesFromAClosedState) {
   const auto clean = [](const Beads& beads) {
     Beads tilted = beads;

@@ -143,6 +143,7 @@ void AddAxis(const std::string& name, const Axis& axis, const Chart& chart, Json
                 {"tickCount", is_x ? chart.width_pixels / 70 : chart.height_pixels / 50}};
   if (axis.whole_numbers) guide.update({{"tickMinStep", 1}, {"format", ",d"}});
   if (!axis.names.empty()) {
+    guide.erase("tickMinStep");  // With it, Vega drops every other name.
     for (size_t i = 0; i < axis.names.size(); ++i) guide["values"].push_back(i);
     spec["scales"].back().update({{"nice", false}, {"padding", 8}});
     spec["scales"].push_back({{"name", name + "names"},

@@ -62,7 +62,7 @@ TEST(ReconstructTest, TheRegularisedMapBeatsTheHalvesMeanAndNoiseDoesNotCorrelat
 
 // Particles of one subunit, with the group imposed, give the mean of its copies.
 TEST(ReconstructTest, ImposesEachKindOfSymmetry) {
-  const Blobby subunit{{{9, 4, 12}}, 5};
+  Blobby subunit{{{9, 4, 12}}, 5};
   const LocalJobSettings files =
       BlobParticles{.count = 900, .box = 24, .noise = 1e-4}.Files([&](int) { return subunit; });
   for (const char* name : {"C4", "D3", "T", "O", "I"}) {

@@ -19,8 +19,10 @@
 
 namespace thaw::server {
 
-// A task that loses this many workers fails its job.
-constexpr int kMaxLosses = 5;
+// A task that loses this many workers fails its job. Shared workers also die of much that is not
+// the task's doing, and which looks the same; a private server's hardly do.
+constexpr int kMaxLosses = 15;
+constexpr int kMaxPrivateLosses = 3;
 // How often to call Tick.
 constexpr absl::Duration kTickTime = absl::Seconds(1);
 

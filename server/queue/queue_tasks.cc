@@ -233,7 +233,8 @@ void Queue::Lose(Member& member, const std::string& fate) {
                                          "', the worker ", member.worker.name(), " ", fate);
   const absl::Status status = Transact([&](Change& change) {
     JobRecord job(change, lease.task.job);
-    if (const int losses = job.CountLoss(lease.task.id); losses >= kMaxLosses) {
+    const int losses = job.CountLoss(lease.task.id);
+    if (losses >= (settings_.embedded ? kMaxPrivateLosses : kMaxLosses)) {
       job.Fail(absl::AbortedError(absl::StrCat(story, ". The task was tried ", losses, " times")));
     } else {
       job.Log(absl::StrCat("task ", lease.task.id, " runs again: ", story), /*notable=*/true);

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <future>
+
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "proto/digest.h"
@@ -30,17 +32,28 @@ absl::Status Receive(const fs::path& path, int64_t size, int64_t offset,
     return absl::OkStatus();
   }));
   int64_t written_back = offset;
-  const absl::Status received = produce([&](std::string_view chunk) {
+  std::string held;
+  const auto write_held = [&](int64_t end) {
+    if (!file.Write(held)) return DiskError("write in", path.parent_path());
+    if (end - written_back >= kWriteBackBytes) {
+      sync_file_range(file.get(), written_back, end - written_back, SYNC_FILE_RANGE_WRITE);
+      written_back = end;
+    }
+    return absl::OkStatus();
+  };
+  // A chunk is written while the next is decrypted and hashed, which takes about as long.
+  std::future<absl::Status> writing;
+  const auto await_write = [&] { return writing.valid() ? writing.get() : absl::OkStatus(); };
+  absl::Status received = produce([&](std::string_view chunk) {
     offset += chunk.size();
     if (offset > size) return absl::DataLossError("there are more bytes than were announced");
     digest.Add(chunk);
-    if (!file.Write(chunk)) return DiskError("write in", path.parent_path());
-    if (offset - written_back >= kWriteBackBytes) {
-      sync_file_range(file.get(), written_back, offset - written_back, SYNC_FILE_RANGE_WRITE);
-      written_back = offset;
-    }
+    THAW_RETURN_IF_ERROR(await_write());
+    held = chunk;
+    writing = std::async(std::launch::async, write_held, offset);
     return absl::OkStatus();
   });
+  received.Update(await_write());
   if (absl::IsDataLoss(received) || absl::IsResourceExhausted(received)) unlink(part.c_str());
   THAW_RETURN_IF_ERROR(received);
   if (offset < size) return absl::OutOfRangeError("the upload has stopped short of its size");

@@ -186,7 +186,7 @@ TEST_F(Remote, AWorkerOutlivesTasksThatCrashOrWillNotStop) {
   Json({"cancel", job});
   EXPECT_TRUE(Eventually([&] { return !IsRunning(gated.worker); }));
   EXPECT_EQ(Tally({kAdmin, "--fault", "crash"}), 1);
-  EXPECT_THAT(err, HasSubstr("The task was tried 5 times"));
+  EXPECT_THAT(err, HasSubstr("The task was tried 15 times"));
   EXPECT_EQ(Tally({kAdmin}), 0) << err;
 }
 

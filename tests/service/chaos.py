@@ -40,7 +40,7 @@ def kill_at_random(facility, kills, chance):
         submitting = pool.submit(keep_busy, facility, stop)
         ended = 0
         while victims.total() < kills:
-            # A task that loses five workers is taken for their killer, so work must get done too.
+            # A task that loses 15 workers is taken for their killer, so work must get done too.
             until(lambda ended=ended: tasks_ended() > ended or submitting.done())
             time.sleep(chance.expovariate(1 / 0.05))
             victim = chance.choice(["server", "whole worker", "task's process"])

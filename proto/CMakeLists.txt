@@ -38,6 +38,7 @@ thaw_proto_library(thaw_options SOURCES
   landscape.proto
   inspect.proto
   likelihood.proto
+  micrographs.proto
   models.proto
   particles.proto
   reconstruct.proto

@@ -26,3 +26,13 @@ thaw_library(thaw_point_sets SOURCES cpu/kmeans.cc cpu/sinkhorn.cc cpu/sliced_wa
 target_compile_definitions(thaw_point_sets PRIVATE
   $<TARGET_PROPERTY:thaw_compute,COMPILE_DEFINITIONS>)
 target_compile_options(thaw_point_sets PRIVATE $<TARGET_PROPERTY:thaw_compute,COMPILE_OPTIONS>)
+thaw_library(thaw_planes SOURCES plane_fft.cc cpu/exposure_sum.cc cpu/plane_loops.cc cpu/planes.cc
+  LINKS thaw_compute)
+# Without the promise about traps, no loop that holds a comparison is vectorised. GCC's generic
+# tuning also shuns gathers and 512-bit vectors, which these loops live on.
+set(plane_loop_options -fno-trapping-math)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND plane_loop_options -mtune=skylake-avx512 -mprefer-vector-width=512)
+endif()
+set_source_files_properties(cpu/plane_loops.cc PROPERTIES COMPILE_OPTIONS "${plane_loop_options}"
+  COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

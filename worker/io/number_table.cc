@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "proto/status_macros.h"
@@ -179,6 +180,51 @@ absl::StatusOr<NumberTable> ReadNumberTable(const FileHandle& file) {
     }
   }
   return table;
+}
+
+absl::StatusOr<std::vector<NamedRow>> ReadNamedRows(const FileHandle& file,
+                                                    const std::string& name_label,
+                                                    const std::vector<std::string>& number_labels) {
+  THAW_ASSIGN_OR_RETURN(const std::string text, ReadText(file));
+  const std::vector<Line> lines = LinesOf(text);
+  Dialect dialect = DialectOf(lines);
+  dialect.decimal_comma = dialect.separator != ',' || dialect.decimal_comma;  // Names hold dots.
+  std::vector<std::string> labels = {name_label};
+  labels.insert(labels.end(), number_labels.begin(), number_labels.end());
+  std::vector<size_t> columns;
+  size_t header_cells = 0;
+  std::vector<NamedRow> rows;
+  for (const Line& line : lines) {
+    const Cells cells = dialect.Split(line.text);
+    std::vector<size_t> found;
+    for (const std::string& label : labels) {
+      const auto cell = std::ranges::find_if(
+          cells, [&](absl::string_view word) { return absl::EqualsIgnoreCase(word, label); });
+      if (cell != cells.end()) found.push_back(cell - cells.begin());
+    }
+    if (found.size() == labels.size()) {  // Joined tables repeat their header.
+      columns = found;
+      header_cells = cells.size();
+      continue;
+    }
+    if (columns.empty()) continue;
+    if (cells.size() <= std::ranges::max(columns) || cells.size() > header_cells) {
+      return BadInput(file->name(), "line ", line.number, " has ", cells.size(),
+                      " cells, and the header ", header_cells);
+    }
+    NamedRow& row = rows.emplace_back(
+        NamedRow{line.number, absl::StrReplaceAll(cells[columns[0]], {{"\"\"", "\""}})});
+    for (size_t i = 1; i < columns.size(); ++i) {
+      const absl::string_view cell = cells[columns[i]];
+      row.numbers.push_back(dialect.Number(cell).value_or(NAN));
+      if (std::isfinite(row.numbers.back())) continue;
+      return BadInput(file->name(), "line ", line.number, ", ", labels[i], ": ",
+                      Quoted({cell.data(), cell.size()}), " is not a number");
+    }
+  }
+  if (!rows.empty()) return rows;
+  return BadInput(file->name(), "needs a header with the columns ", absl::StrJoin(labels, ", "),
+                  ", and rows under it");
 }
 
 }  // namespace thaw::io

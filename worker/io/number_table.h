@@ -4,6 +4,7 @@
 // commas or spaces, perhaps under a title and a header, and perhaps after a column of row labels.
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -19,5 +20,17 @@ struct NumberTable {
 };
 
 absl::StatusOr<NumberTable> ReadNumberTable(const FileHandle& file);
+
+struct NamedRow {
+  int64_t line = 0;
+  std::string name;
+  std::vector<double> numbers;  // Finite.
+};
+
+// From a table with a header: one column of names and some of numbers. Labels are in lower case
+// here, and in any case and order in the file. Other columns are ignored.
+absl::StatusOr<std::vector<NamedRow>> ReadNamedRows(const FileHandle& file,
+                                                    const std::string& name_label,
+                                                    const std::vector<std::string>& number_labels);
 
 }  // namespace thaw::io

@@ -37,6 +37,12 @@ constexpr std::array kParticleFields = {
     Field{"rlnMagMat10", &Numbers::mag10, -0.4, 0.4},
     Field{"rlnMagMat11", &Numbers::mag11, 0.5, 2},
     Field{"rlnRandomSubset", &Numbers::subset},
+    Field{"thawFrames", &Numbers::frames, 1},
+    Field{"thawFrameDose", &Numbers::frame_dose, 0},
+    Field{"thawSecondFrames", &Numbers::second_frames, 0},
+    Field{"thawSecondFrameDose", &Numbers::second_frame_dose, 0},
+    Field{"thawSecondDefocusU", &Numbers::second_defocus_u, 0},
+    Field{"thawSecondDefocusV", &Numbers::second_defocus_v, 0},
 };
 
 // Warp writes one row per tilt image, and marks a particle's rows only by a shared group name, with

@@ -50,10 +50,19 @@ struct Numbers {
   double subset = 0;
   double micrograph_pixel = 0, movie_pixel = 0, coordinate_x = 0, coordinate_y = 0;
   double dose_per_frame = 0, total_dose = 0, pre_exposure = 0;
+  // What `thaw merge` wrote. A dose of 0 is unknown.
+  double frames = 1, frame_dose = 0, second_frames = 0, second_frame_dose = 0;
+  double second_defocus_u = 0, second_defocus_v = 0;
 
   Ctf ToCtf() const {
-    return {defocus_u,          defocus_v,   defocus_angle, voltage, spherical_aberration,
-            amplitude_contrast, phase_shift, b_factor,      scale};
+    Ctf ctf = {defocus_u,          defocus_v,   defocus_angle, voltage, spherical_aberration,
+               amplitude_contrast, phase_shift, b_factor,      scale};
+    if (second_frames == 0) return ctf;
+    constexpr double kHarmlessDose = 1e-4;
+    ctf.second_defocus_angstrom = (second_defocus_u + second_defocus_v) / 2;
+    ctf.first_dose = frames * (frame_dose > 0 ? frame_dose : kHarmlessDose);
+    ctf.second_dose = second_frames * (frame_dose > 0 ? second_frame_dose : kHarmlessDose);
+    return ctf;
   }
 
   static constexpr double kUnset = -999;  // RELION's mark for an angle that is not known yet.

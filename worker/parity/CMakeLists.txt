@@ -3,11 +3,14 @@ thaw_library(thaw_parity
   SOURCES
     check.cc
     pose_search.cc
+    planes.cc
     primitives.cc
     self_test.cc
     slices.cc
   LINKS
     thaw_compute
     thaw_likelihood
+    thaw_device
+    thaw_planes
     thaw_primitives
 )

@@ -4,6 +4,7 @@ namespace thaw {
 
 // Each family's checks, from the file of its name in this folder.
 void AddPoseSearchChecks(std::vector<ParityCheck>& checks);
+void AddPlanesChecks(std::vector<ParityCheck>& checks);
 void AddPrimitivesChecks(std::vector<ParityCheck>& checks);
 void AddSlicesChecks(std::vector<ParityCheck>& checks);
 
@@ -12,6 +13,7 @@ std::vector<ParityCheck> AllParityChecks() {
   AddPrimitivesChecks(checks);
   AddPoseSearchChecks(checks);
   AddSlicesChecks(checks);
+  AddPlanesChecks(checks);
   return checks;
 }
 

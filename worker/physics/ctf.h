@@ -26,7 +26,17 @@ struct Ctf {
   double scale = 1;
   // a, b, c and e, in rad Å⁴: what of the even Zernike terms the members above cannot express.
   float quartic_cos2 = 0, quartic_sin2 = 0, quartic_cos4 = 0, quartic_sin4 = 0;
+  // For an image cut from a merged focal pair: the second exposure's mean defocus, else 0, and the
+  // two doses in electrons per Å². The gain is isotropic and within a few percent of
+  // merged_ctf.h's.
+  double second_defocus_angstrom = 0;
+  float first_dose = 0, second_dose = 0;
 };
+
+// The dose, in electrons per Å², that leaves 1/e of the power at a frequency in 1/Å.
+THAW_HOST_DEVICE inline double CriticalDose(double frequency) {
+  return 5 + 80 / (frequency * frequency / (0.014 * 0.014) + 1);
+}
 
 THAW_HOST_DEVICE inline double WavelengthAngstrom(double voltage_kv) {
   const double volts = voltage_kv * 1e3;
@@ -39,7 +49,9 @@ class CtfFunction {
   THAW_HOST_DEVICE explicit CtfFunction(const Ctf& ctf)
       : phase_(Radians(ctf.phase_shift_degrees) + std::asin(ctf.amplitude_contrast)),
         decay_(ctf.b_factor_angstrom2 / 4),
-        scale_(ctf.scale) {
+        scale_(ctf.scale),
+        first_dose_(ctf.first_dose),
+        second_dose_(ctf.second_dose) {
     const double wavelength = WavelengthAngstrom(ctf.voltage_kv);
     const double mean = (ctf.defocus_u_angstrom + ctf.defocus_v_angstrom) / 2;
     const double deviation = (ctf.defocus_u_angstrom - ctf.defocus_v_angstrom) / 2;
@@ -47,6 +59,7 @@ class CtfFunction {
     xx_ = kPi * wavelength * (mean + deviation * std::cos(angle));
     yy_ = kPi * wavelength * (mean - deviation * std::cos(angle));
     xy_ = 2 * kPi * wavelength * deviation * std::sin(angle);
+    second_quadratic_ = kPi * wavelength * ctf.second_defocus_angstrom;
     const double spherical =
         kPi / 2 * ctf.spherical_aberration_mm * 1e7 * wavelength * wavelength * wavelength;
     xxxx_ = ctf.quartic_cos2 + ctf.quartic_cos4 - spherical;
@@ -68,7 +81,8 @@ class CtfFunction {
 
   // The factor before the sine, at |k|² = k2.
   THAW_HOST_DEVICE float Envelope(float k2) const {
-    return scale_ * (decay_ == 0 ? 1.0F : std::exp(-decay_ * k2));
+    return scale_ * (decay_ == 0 ? 1.0F : std::exp(-decay_ * k2)) *
+           (second_quadratic_ == 0 ? 1.0F : PairGain(k2));
   }
 
   THAW_HOST_DEVICE float operator()(float kx, float ky) const {
@@ -76,7 +90,18 @@ class CtfFunction {
   }
 
  private:
+  // What the second exposure adds, up to its first zero.
+  THAW_HOST_DEVICE float PairGain(float k2) const {
+    const float second_phase = second_quadratic_ * k2 + phase_;
+    const float first = std::sin((xx_ + yy_) / 2 * k2 + phase_);
+    if (second_phase >= kPi || first <= 0) return 1;
+    const float rate = 1 / CriticalDose(std::sqrt(k2)), ratio = std::sin(second_phase) / first;
+    const float power = -std::expm1(-second_dose_ * rate) / std::expm1(first_dose_ * rate);
+    return std::sqrt(1 + power * ratio * ratio);
+  }
+
   float xx_, xy_, yy_, xxxx_, xxxy_, xxyy_, xyyy_, yyyy_, phase_, decay_, scale_;
+  float first_dose_, second_dose_, second_quadratic_;
 };
 
 }  // namespace thaw

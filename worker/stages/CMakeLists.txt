@@ -2,6 +2,7 @@ thaw_library(thaw_stage SOURCES blob.cc stage.cc
   LINKS thaw_device thaw_file thaw_flags nlohmann_json::nlohmann_json)
 
 # What the stages share.
+add_subdirectory(micrographs)
 add_subdirectory(models)
 add_subdirectory(particles)
 
@@ -17,6 +18,9 @@ add_subdirectory(sampling)
 add_subdirectory(select)
 add_subdirectory(subspace)
 add_subdirectory(simulate)
+add_subdirectory(merging)
+add_subdirectory(subtraction)
+add_subdirectory(subtraction/job)
 
 thaw_library(thaw_all_stages SOURCES all_stages.cc LINKS
   thaw_domains
@@ -25,9 +29,11 @@ thaw_library(thaw_all_stages SOURCES all_stages.cc LINKS
   thaw_inspect
   thaw_likelihood_job
   thaw_reconstruct
+  thaw_merging_job
   thaw_sampling_stage
   thaw_select
   thaw_subspace
   thaw_simulate
   thaw_stage
+  thaw_subtraction_job
 )

@@ -5,11 +5,13 @@
 #include "worker/stages/inspect/inspect.h"
 #include "worker/stages/landscape/landscape.h"
 #include "worker/stages/likelihood/job/job.h"
+#include "worker/stages/merging/job.h"
 #include "worker/stages/reconstruct/reconstruct.h"
 #include "worker/stages/sampling/sampling_stage.h"
 #include "worker/stages/select/select.h"
 #include "worker/stages/simulate/simulate.h"
 #include "worker/stages/subspace/subspace.h"
+#include "worker/stages/subtraction/job/job.h"
 
 namespace thaw {
 
@@ -25,6 +27,8 @@ Registry AllStages() {
   simulate::RegisterSimulate(registry);
   reconstruct::RegisterReconstruct(registry);
   subspace::RegisterSubspace(registry);
+  merging::RegisterMerging(registry);
+  subtraction::RegisterSubtraction(registry);
   return registry;
 }
 

@@ -4,6 +4,7 @@ set(sources
   basis_slicer.cu
   gpu.cc
   pose_search.cu
+  planes.cu
   primitives.cu
   stream.cc
 )

@@ -61,7 +61,8 @@ std::string Render(const Figure& figure) {
 }
 
 std::string Render(const Gallery& gallery) {
-  std::string html = "<figure class=gallery><div>";
+  std::string html =
+      gallery.wide ? "<figure class=\"gallery wide\"><div>" : "<figure class=gallery><div>";
   for (const auto& [pngs, caption] : gallery.items) {
     html += "<figure>";
     for (const std::string& png : pngs) {

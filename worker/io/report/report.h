@@ -58,6 +58,7 @@ struct Gallery {
   };
   std::string caption;
   std::vector<Item> items;
+  bool wide = false;  // Three pictures fill a line.
 };
 
 using Block = std::variant<Heading, Paragraph, Warning, Facts, Table, Figure, Gallery>;

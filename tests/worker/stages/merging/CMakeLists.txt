@@ -1,0 +1,2 @@
+thaw_test(merging_test SOURCES merging_test.cc
+  LINKS thaw_emulated_module thaw_local_job thaw_merging_job thaw_subtraction_job thaw_vesicle_scene)

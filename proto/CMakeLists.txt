@@ -25,6 +25,7 @@ function(thaw_proto_library name)
   endforeach()
   thaw_library(${name} SOURCES ${generated} LINKS protobuf::libprotobuf ${arg_LINKS})
   target_include_directories(${name} SYSTEM PUBLIC ${root})
+  set_property(TARGET ${name} PROPERTY UNITY_BUILD OFF)  # Its files repeat local names.
   # Generated code is never hot, and compiles much faster like this.
   target_compile_options(${name} PRIVATE -O1 -w)
 endfunction()

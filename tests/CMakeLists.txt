@@ -10,6 +10,7 @@ function(thaw_test name)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_definitions(${name} PRIVATE THAW_SHARED_DIR="${PROJECT_SOURCE_DIR}/../shared")
   target_link_libraries(${name} PRIVATE GTest::gmock_main ${arg_LINKS})
+  target_compile_options(${name} PRIVATE -Og)  # Optimising tests takes longer than it saves.
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 endfunction()
 

@@ -200,7 +200,7 @@ absl::StatusOr<fs::path> FolderForThisRun(const ServerOptions& options) {
   const absl::StatusOr<Address> socket =
       Address::Parse(absl::StrCat("unix:", options.state(), "/run/", kSocketName));
   if (options.embedded() || !socket.ok()) return MakePrivateFolder();
-  const fs::path folder = fs::path(socket->socket).parent_path();
+  fs::path folder = fs::path(socket->socket).parent_path();
   THAW_RETURN_IF_ERROR(MakeFolders(folder));
   return folder;
 }

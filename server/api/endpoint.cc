@@ -81,8 +81,9 @@ class ServiceBase {
 
   template <typename Message>
   static absl::Status Reply(absl::StatusOr<Message> answer, Message* response) {
-    if (answer.ok()) *response = *std::move(answer);
-    return answer.status();
+    if (!answer.ok()) return answer.status();
+    *response = *std::move(answer);
+    return absl::OkStatus();
   }
 
   Facility& facility;

@@ -190,7 +190,8 @@ absl::StatusOr<api::InputList> JobRecord::TakeResults() {
     file->mutable_on_server()->set_path(path);
     *taken.add_files() = *std::move(file);
     for (const std::string& name : wanted.beside()) {
-      if (!(file = results.Find(path.parent_path() / name))) continue;
+      file = results.Find(path.parent_path() / name);
+      if (!file) continue;
       file->set_name(input.name());
       file->set_reference(name);
       *taken.add_files() = *std::move(file);

@@ -168,7 +168,7 @@ absl::StatusOr<api::Lease> Queue::Complete(api::Completion completion) {
     THAW_ASSIGN_OR_RETURN(Member* const member, HearFrom(completion.lease()));
     const Lease lease = EndLease(*member);
     const ReadyTask& task = lease.task;
-    const absl::Status status = Transact([&](Change& change) {
+    absl::Status status = Transact([&](Change& change) {
       JobRecord job(change, task.job);
       const absl::Duration took = change.now - lease.started;
       job.Log(absl::StrFormat("task %d (%s) %s after %.3f s on %s", task.id, lease.kind,

@@ -4,8 +4,8 @@
 
 namespace thaw::server {
 
-extern const char kPageHtml[];
-extern const char kPageCss[];
-extern const char kPageScript[];
+const char* PageHtml();
+const char* PageCss();
+const char* PageScript();
 
 }  // namespace thaw::server

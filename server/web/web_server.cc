@@ -102,9 +102,9 @@ class WebServer::Site {
       response.set_content(content, type + "; charset=utf-8");
       return absl::OkStatus();
     };
-    if (path == "/") return send(kPageHtml, "text/html");
-    if (path == "/page.css") return send(kPageCss, "text/css");
-    if (path == "/page.js") return send(kPageScript, "text/javascript");
+    if (path == "/") return send(PageHtml(), "text/html");
+    if (path == "/page.css") return send(PageCss(), "text/css");
+    if (path == "/page.js") return send(PageScript(), "text/javascript");
     if (path == "/metrics") return send(Metrics(facility_), "text/plain; version=0.0.4");
     if (path == "/status.json") {
       THAW_ASSIGN_OR_RETURN(const std::string status, StatusFor(caller));

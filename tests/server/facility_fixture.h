@@ -47,7 +47,7 @@ class FacilityFixture : public testing::Test {
     api::Upload& upload = *uploads.add_uploads();
     upload.set_sha256(Sha256Of(bytes));
     upload.set_size(bytes.size());
-    const absl::Status reserved = facility->ledger->Reserve(User(owner), uploads).status();
+    absl::Status reserved = facility->ledger->Reserve(User(owner), uploads).status();
     if (!reserved.ok()) return reserved;
     return facility->store->Put({owner, upload.sha256()}, upload.size(), 0,
                                 [&](const ChunkSink& sink) { return sink(bytes); });

@@ -34,7 +34,9 @@ class Sharing : public testing::Test {
     std::map<int64_t, double> spent;
     for (int second = 0; second < seconds; ++second) {
       for (Worker& worker : workers) {
-        if (!worker.task && (worker.task = scheduler.Take(kNeedsGpu, worker.held))) {
+        const bool idle = !worker.task;
+        if (idle) worker.task = scheduler.Take(kNeedsGpu, worker.held);
+        if (idle && worker.task) {
           switches += std::exchange(worker.held, worker.task->job) != worker.task->job;
           worker.seconds_left = length[worker.held] * worker.slowness;
         }

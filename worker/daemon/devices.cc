@@ -19,7 +19,7 @@ namespace thaw::daemon {
 absl::StatusOr<std::vector<DeviceChoice>> ChooseDevices(const std::string& flag,
                                                         absl::StatusOr<int> (*gpus)()) {
   const std::string word = absl::AsciiStrToLower(flag);
-  const std::vector<DeviceChoice> cpu = {std::nullopt};
+  std::vector<DeviceChoice> cpu = {std::nullopt};
   if (word == "cpu") return cpu;
   std::vector<DeviceChoice> chosen;
   if (!word.empty() && word != "gpu") {

@@ -68,7 +68,7 @@ absl::StatusOr<std::string> LeaseLink::ReadAll(const api::Blob& blob) const {
   if (blob.has_content()) return blob.content();
   THAW_ASSIGN_OR_RETURN(std::string bytes,
                         Open(blob.name(), blob.sha256(), blob.size())->ReadAll());
-  const absl::Status intact = CheckDownload(blob, Sha256Of(bytes));
+  absl::Status intact = CheckDownload(blob, Sha256Of(bytes));
   if (intact.ok()) return bytes;
   cache_.Clear();
   return intact;

@@ -151,7 +151,7 @@ class GpuSearcher : public search::Searcher {
     if (queries.empty()) return std::vector<search::Integral>();
     // Allocating is slow, so the last call's buffers serve if they can.
     const bool reusable = buffers_ != nullptr && buffers_->asked >= std::ssize(queries);
-    const absl::Status reused = reusable ? run(buffers_->batch) : absl::ResourceExhaustedError("");
+    absl::Status reused = reusable ? run(buffers_->batch) : absl::ResourceExhaustedError("");
     if (absl::IsResourceExhausted(reused)) {
       buffers_.reset();
       THAW_RETURN_IF_ERROR(gpu_.WithLargestBatch(LargestBatch(queries), BytesPerImage(), run));

@@ -56,7 +56,7 @@ class GpuPrimitives : public Primitives {
     const Buffer<float> result = stream.Allocate<float>(int64_t{rows} * columns);
     const Product shape{
         .rows = rows, .columns = columns, .depth = depth, .exact = factors == Factors::kFloat32};
-    const absl::StatusOr<double> seconds = Time(stream, [&] {
+    absl::StatusOr<double> seconds = Time(stream, [&] {
       if (factors == Factors::kFloat16) {
         stream.Multiply(shape, half_a.data(), half_b.data(), result.data());
       } else {
@@ -74,7 +74,7 @@ class GpuPrimitives : public Primitives {
     const Buffer<float> from = stream.Upload(images);
     const Buffer<float2> to = stream.Allocate<float2>(spectra.size());
     const FftShape shape{.width = box, .height = box, .batch = from.size() / (box * box)};
-    const absl::StatusOr<double> seconds =
+    absl::StatusOr<double> seconds =
         Time(stream, [&] { stream.Fft(shape, from.data(), to.data()); });
     stream.Download(to.data(), spectra);
     THAW_RETURN_IF_ERROR(stream.Finish());
@@ -85,7 +85,7 @@ class GpuPrimitives : public Primitives {
     Stream stream(gpu_);
     const Buffer<float> source = stream.Upload(from);
     const Buffer<float> copy = stream.Allocate<float>(source.size());
-    const absl::StatusOr<double> seconds =
+    absl::StatusOr<double> seconds =
         Time(stream, [&] { stream.Copy(source.data(), source.size(), copy.data()); });
     stream.Download(copy.data(), to);
     THAW_RETURN_IF_ERROR(stream.Finish());

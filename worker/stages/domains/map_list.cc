@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "absl/strings/str_cat.h"
 #include "proto/domains.pb.h"
 #include "worker/io/gzip.h"
 
@@ -35,7 +36,8 @@ void NameUniquely(std::vector<MapEntry>& entries) {
   for (MapEntry& entry : entries) {
     std::string base = Stem(path(entry));
     const std::string folder = std::filesystem::path(path(entry)).parent_path().filename();
-    if (uses[base] > 1 && !folder.empty() && folder[0] != '.') base = folder + "_" + base;
+    if (uses[base] > 1 && !folder.empty() && folder[0] != '.')
+      base = absl::StrCat(folder, "_", base);
     entry.name = base;
     for (int copy = 2; !taken.insert(entry.name).second; ++copy) {
       entry.name = absl::StrCat(base, "_", copy);

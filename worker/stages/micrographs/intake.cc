@@ -145,7 +145,7 @@ absl::StatusOr<std::vector<Entry>> Intake(std::span<const std::string> files,
     }
   }
   for (Entry& entry : entries) {
-    const absl::Status status = ReadHeader(context.inputs(), entry);
+    absl::Status status = ReadHeader(context.inputs(), entry);
     if (!status.ok() && !IsFault(status)) return status;
     entry.fault = std::string(status.message());
   }

@@ -83,7 +83,7 @@ absl::StatusOr<Items> ReadItems(const SubtractOptions& options, TaskContext& con
 absl::StatusOr<VesicleModel> ReadTrained(const SubtractOptions& options, bool has_ctf,
                                          const Inputs& inputs) {
   THAW_ASSIGN_OR_RETURN(const io::FileHandle file, inputs.Open(options.trained()));
-  THAW_ASSIGN_OR_RETURN(const VesicleModel model, ReadModel(file));
+  THAW_ASSIGN_OR_RETURN(VesicleModel model, ReadModel(file));
   if (model.before_ctf && !has_ctf) {
     return io::BadInput(file->name(), "was trained with CTF values, which these micrographs lack");
   }

@@ -72,7 +72,7 @@ std::string EncodeModel(const VesicleModel& model) {
 }
 
 absl::StatusOr<VesicleModel> ReadModel(const io::FileHandle& file) {
-  const absl::Status foreign =
+  absl::Status foreign =
       io::BadInput(file->name(), "is not a vesicle_model.json from thaw subtract, or is damaged");
   if (file->size() > kLargestFileBytes) return foreign;
   THAW_ASSIGN_OR_RETURN(const std::string text, io::ReadText(file));

@@ -9,7 +9,7 @@ namespace thaw::io {
 
 // A user's text as one cell, which a spreadsheet will neither split nor run as a formula.
 inline std::string CsvText(std::string text) {
-  if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, "'");
+  if (text.find_first_of("=+-@\t\r") == 0) text = absl::StrCat("'", text);
   if (text.find_first_of(",\"\r\n") == std::string::npos) return text;
   return absl::StrCat("\"", absl::StrReplaceAll(text, {{"\"", "\"\""}}), "\"");
 }

@@ -7,6 +7,8 @@
 #include <limits>
 #include <optional>
 
+#include "worker/physics/log_sum.h"
+
 namespace thaw::sampling {
 namespace {
 
@@ -26,10 +28,6 @@ struct Stretch {
   NutsPoint choice;
   double log_weight = 0;
 };
-
-double LogAddExp(double a, double b) {
-  return std::max(a, b) + std::log1p(std::exp(-std::abs(a - b)));
-}
 
 // Appends `next`, and tells whether the whole has yet to turn back. The two tests across the joint
 // catch the U-turns that a near-Gaussian density hides between the halves.

@@ -200,7 +200,7 @@ absl::StatusOr<bool> Compare(const std::vector<std::string>& arguments) {
   fs::create_directories(cache);
   THAW_ASSIGN_OR_RETURN(const Calibration calibration,
                         CachedCalibration(set, cache / "calibration"));
-  const double effort = DefaultEffort(set.particles.size(), set.settings.defocus.has_value());
+  const double effort = DefaultEffort(set.particles.size());
   if (arguments.size() > 3) {
     set.particles.resize(std::min<size_t>(std::stoi(arguments[3]), set.particles.size()));
   }

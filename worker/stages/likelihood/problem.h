@@ -40,10 +40,8 @@ struct Settings {
 };
 
 // Few particles are read one by one, and their errors do not average out. They get the time that a
-// few hundred would take. Integrating over defocus takes about twelve searches.
-inline double DefaultEffort(int64_t particles, bool integrates_defocus) {
-  return std::clamp(500.0 / (particles * (integrates_defocus ? 12 : 1)), 1.0, 32.0);
-}
+// few hundred would take.
+inline double DefaultEffort(int64_t particles) { return std::clamp(500.0 / particles, 1.0, 32.0); }
 
 // Models are loaded one at a time, since hundreds of maps do not fit in memory. They share one
 // frame and one density scale, but may differ in box and voxel size.

@@ -66,9 +66,7 @@ Settings SettingsFor(const LikelihoodOptions& options, const Plan& plan) {
       .local_sigma_degrees = IfGiven(options.local_search(), options.local_width_degrees()),
       .band_limit_angstrom =
           IfGiven(options.has_band_limit_angstrom(), options.band_limit_angstrom()),
-      .effort = options.has_effort()
-                    ? options.effort()
-                    : DefaultEffort(plan.particle_count, options.integrate_defocus()),
+      .effort = options.has_effort() ? options.effort() : DefaultEffort(plan.particle_count),
       .seed = options.seed()};
   if (options.integrate_defocus()) {
     double width =

@@ -12,28 +12,14 @@
 // near the best are then halved along every axis until the sum stands still; the rest keep their
 // values.
 
-#include <complex>
 #include <optional>
 #include <vector>
 
-#include "worker/compute/aligned_vector.h"
+#include "tests/support/model_transform.h"
 #include "worker/stages/likelihood/calibration.h"
 #include "worker/stages/likelihood/problem.h"
 
 namespace thaw {
-
-// voxel³ · Σ value · exp(−2πi k·r), by cubic splines on a grid oversampled three times.
-class ModelTransform {
- public:
-  ModelTransform(const Volume& map, double band_per_angstrom);
-
-  std::complex<float> operator()(const Vector3& k_per_angstrom) const;
-
- private:
-  float period_angstrom_;
-  int radius_;
-  AlignedVector<std::complex<float>> knots_;
-};
 
 // Restricts origin and defocus to the neighbourhood of a peak, but never the rotation.
 struct ExhaustiveRegion {

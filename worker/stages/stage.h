@@ -93,6 +93,7 @@ struct TaskOutcome {
   std::vector<std::string> findings;
   std::vector<Task> children;
   std::optional<Task> continuation;
+  std::optional<double> later_work;  // See TaskContext::Foresee.
   // If there are any, the rest is void: the task runs again once the client has supplied them.
   std::vector<Reference> missing;
   std::string missing_from;
@@ -164,6 +165,11 @@ class TaskContext {
     outcome_.children = std::move(children);
     outcome_.continuation = std::move(continuation);
   }
+
+  // With Fork, for --dry-run, which times the first children and scales up: all that follows these
+  // children costs about `times` as much as they do together. An iteration with five to come says
+  // 5. Without it, the estimate ends with these children, and says so. It changes no result.
+  void Foresee(double times) { outcome_.later_work = times; }
 
   TaskOutcome TakeOutcome() && { return std::move(outcome_); }
 

@@ -18,10 +18,23 @@ namespace thaw {
 namespace search {
 
 struct Query {
+  Brief BriefFor(const Constants& space) const {
+    Brief brief{RotationOf(prior),
+                {axis_modes, space.first_level.rotations.spacing_radians() / 2},
+                Tolerances(effort),
+                draws,
+                seed};
+    if (draws > 0) brief.tolerances.SuitDrawing();
+    return brief;
+  }
+
   std::span<const float> image;
   Ctf ctf;
   Pose prior;  // The centre of the priors on pose. A global search leaves it at zero.
   double effort = 1;
+  std::span<const AxisMode> axis_modes;
+  int draws = 0;  // At most kMostDraws.
+  uint64_t seed = 0;
 };
 
 struct Integral {
@@ -29,6 +42,7 @@ struct Integral {
 
   std::vector<float> log_likelihood;  // Per model. All NaN for a blank image.
   Peak peak;
+  std::vector<Hypothesis> draws;  // From the posterior over models and poses.
 };
 
 // Thread-safe.

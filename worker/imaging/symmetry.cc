@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "worker/physics/orientation_prior.h"
 #include "worker/physics/rotation_lattice.h"
 
 namespace thaw {
@@ -43,10 +44,7 @@ std::vector<Rotation> Generators(const std::string& name) {
 
 }  // namespace
 
-Rotation Compose(const Rotation& a, const Rotation& b) {
-  const Rotation columns = Transposed(b);
-  return {columns * a.x, columns * a.y, columns * a.z};
-}
+Rotation Compose(const Rotation& a, const Rotation& b) { return a * b; }
 
 absl::StatusOr<std::vector<Rotation>> PointGroup(std::string_view name) {
   const std::string upper = absl::AsciiStrToUpper(std::string(name));

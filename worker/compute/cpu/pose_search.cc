@@ -25,29 +25,6 @@ char* WorkspaceMemory(size_t bytes) {
   return reinterpret_cast<char*>(lines.get());
 }
 
-void DrawFrom(const search::Space& space, const search::Frontier& frontier, const Lanes& log_mass,
-              Draws& draws) {
-  // Terms this far under their sum are not worth an exponential.
-  constexpr float kNegligibleNats = 12;
-  const auto uniform = [&] { return (draws.random() >> 11) * 0x1p-53; };
-  for (int lane = frontier.group->first_lane; lane < frontier.group->end_lane; ++lane) {
-    if (std::isinf(log_mass[lane])) continue;
-    draws.log_mass = LogAddExp<double>(draws.log_mass, log_mass[lane]);
-    const double share = std::exp(log_mass[lane] - draws.log_mass);
-    std::vector<float> cumulative;
-    for (search::Hypothesis& hypothesis : draws.hypotheses) {
-      if (uniform() >= share) continue;
-      for (int cell = cumulative.size(); cell < frontier.poses.size.cells; ++cell) {
-        const float relative = frontier.log_mass[cell][lane] - log_mass[lane];
-        cumulative.push_back((cell > 0 ? cumulative.back() : 0) +
-                             (relative > -kNegligibleNats ? std::exp(relative) : 0));
-      }
-      const auto drawn = std::ranges::lower_bound(cumulative, (1 - uniform()) * cumulative.back());
-      hypothesis = Describe(space, frontier, drawn - cumulative.begin(), lane);
-    }
-  }
-}
-
 class CpuPoseSearch : public PoseSearch {
   absl::StatusOr<std::unique_ptr<const search::Searcher>> Prepare(
       const search::Plan& plan) const override {
@@ -61,12 +38,8 @@ class CpuPoseSearch : public PoseSearch {
 class PoseSearcher::Team : public search::Assignment {
  public:
   Team(const search::Assignment& assignment, const PoseSearcher& searcher,
-       const FilteredImage& image, const ImageSamples& samples, Draws* draws)
-      : Assignment(assignment),
-        searcher_(searcher),
-        image_(image),
-        samples_(samples),
-        draws_(draws) {}
+       const FilteredImage& image, const ImageSamples& samples)
+      : Assignment(assignment), searcher_(searcher), image_(image), samples_(samples) {}
 
   void Once(const auto& body) { body(); }
   void ForEach(int count, const auto& body) {
@@ -122,15 +95,10 @@ class PoseSearcher::Team : public search::Assignment {
     return Weigh(space, frontier, from.orientations);
   }
 
-  void NoteSettling(const search::Frontier& frontier, const Lanes& log_mass) {
-    if (draws_ != nullptr) DrawFrom(space, frontier, log_mass, *draws_);
-  }
-
  private:
   const PoseSearcher& searcher_;
   const FilteredImage& image_;
   const ImageSamples& samples_;
-  Draws* draws_;
 };
 
 PoseSearcher::PoseSearcher(const search::Plan& plan)
@@ -162,7 +130,7 @@ absl::StatusOr<std::vector<search::Integral>> PoseSearcher::Integrate(
     const search::Query& query = queries[index];
     const std::optional<HalfSpectrum> spectrum = PrepareSpectrum(
         fft_, query.image, plan_.contrast_sign, query.prior, plan_.filter.pixel_angstrom);
-    integrals[index] = spectrum ? IntegrateOne(*spectrum, query, nullptr)
+    integrals[index] = spectrum ? IntegrateOne(*spectrum, query)
                                 : search::Integral{std::vector<float>(space_.model_count, NAN)};
     return progress(++done) ? absl::OkStatus() : absl::CancelledError("cancelled");
   }));
@@ -170,21 +138,17 @@ absl::StatusOr<std::vector<search::Integral>> PoseSearcher::Integrate(
 }
 
 search::Integral PoseSearcher::IntegrateOne(const HalfSpectrum& spectrum,
-                                            const search::Query& query, Draws* draws) const {
+                                            const search::Query& query) const {
   const FilteredImage image = filter_.Apply(spectrum, query.ctf);
   const ImageSamples samples = SampleImage(image, frequencies_);
   search::Workspace work;
   LayOut(space_, WorkspaceMemory(WorkspaceBytes(space_)), work);
-  Team team({space_, work, RotationOf(query.prior), samples.weight.data()}, *this, image, samples,
-            draws);
-  search::Tolerances tolerances(query.effort);
-  if (draws != nullptr) {
-    // Cells that settle before they have a model cannot be drawn, so few may.
-    tolerances.smallest_first_share = 2e-4;
-    tolerances.repeats = 0;
-  }
-  search::Integral integral{std::vector<float>(space_.model_count)};
-  IntegratePoses(team, tolerances, integral.log_likelihood.data(), integral.peak);
+  const search::Brief brief = query.BriefFor(space_);
+  search::Integral integral{.log_likelihood = std::vector<float>(space_.model_count),
+                            .draws = std::vector<search::Hypothesis>(query.draws)};
+  Team team({space_, work, brief, samples.weight.data(), integral.draws.data()}, *this, image,
+            samples);
+  IntegratePoses(team, integral.log_likelihood.data(), integral.peak);
   return integral;
 }
 

@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <optional>
-#include <random>
 #include <vector>
 
 #include "worker/compute/cpu/image_filter.h"
@@ -10,13 +9,6 @@
 #include "worker/compute/slice_cache.h"
 
 namespace thaw::cpu {
-
-// Independent draws from all the cells that have settled, in proportion to their mass.
-struct Draws {
-  std::vector<search::Hypothesis> hypotheses;
-  std::mt19937_64 random;
-  double log_mass = -HUGE_VAL;
-};
 
 // A result depends neither on the number of threads nor on the other queries.
 class PoseSearcher : public search::Searcher {
@@ -26,10 +18,8 @@ class PoseSearcher : public search::Searcher {
   absl::StatusOr<std::vector<search::Integral>> Integrate(
       std::span<const search::Query> queries, absl::FunctionRef<bool(int)> progress) const override;
 
-  // On the calling thread, with what PrepareSpectrum made of the query's image. `draws` may be
-  // null.
-  search::Integral IntegrateOne(const HalfSpectrum& spectrum, const search::Query& query,
-                                Draws* draws) const;
+  // On the calling thread, with what PrepareSpectrum made of the query's image.
+  search::Integral IntegrateOne(const HalfSpectrum& spectrum, const search::Query& query) const;
 
  private:
   class Team;

@@ -55,7 +55,8 @@ struct Workspaces {
 
 __global__ void __launch_bounds__(kTeamThreads)
     SearchImages(const search::Space* space, const GridView* grids, BatchView batch,
-                 Workspaces workspaces, float* log_likelihoods, search::Peak* peaks) {
+                 Workspaces workspaces, float* log_likelihoods, search::Peak* peaks,
+                 search::Hypothesis* draws) {
   // As bytes, since a shared variable cannot have a constructor.
   __shared__ __align__(16) char work_bytes[sizeof(search::Workspace)];
   __shared__ int taken;
@@ -72,7 +73,8 @@ __global__ void __launch_bounds__(kTeamThreads)
     float* log_likelihood = log_likelihoods + image * space->model_count;
     const Request& request = batch.requests[image];
     const int64_t start = image * orientations;
-    Team team({*space, work, request.prior_rotation, batch.weights + image * space->kx.size()},
+    Team team({*space, work, request.brief, batch.weights + image * space->kx.size(),
+               draws + image * search::kMostDraws},
               grids, batch.Image(image),
               {batch.log_mass + start * space->first_shifts.size(),
                reinterpret_cast<const Lanes*>(batch.log_row_mass + start), batch.row_peak + start,
@@ -81,7 +83,7 @@ __global__ void __launch_bounds__(kTeamThreads)
       team.ForEach(space->model_count, [&](int model) { log_likelihood[model] = NAN; });
       team.Once([&] { peaks[image] = {}; });
     } else {
-      IntegratePoses(team, request.tolerances, log_likelihood, peaks[image]);
+      IntegratePoses(team, log_likelihood, peaks[image]);
     }
   }
 }
@@ -143,8 +145,9 @@ class GpuSearcher : public search::Searcher {
     const size_t models = plan_.tables.model_count;
     std::vector<float> logs(queries.size() * models);
     std::vector<search::Peak> peaks(queries.size());
+    std::vector<search::Hypothesis> draws(queries.size() * search::kMostDraws);
     const auto run = [&](int64_t batch) {
-      absl::Status status = Run(batch, queries, progress, logs, peaks);
+      absl::Status status = Run(batch, queries, progress, logs, peaks, draws);
       if (!status.ok()) buffers_.reset();
       return status;
     };
@@ -160,7 +163,10 @@ class GpuSearcher : public search::Searcher {
     }
     std::vector<search::Integral> integrals(queries.size());
     for (size_t i = 0; i < integrals.size(); ++i) {
-      integrals[i] = {{logs.begin() + i * models, logs.begin() + (i + 1) * models}, peaks[i]};
+      const auto first_draw = draws.begin() + i * search::kMostDraws;
+      integrals[i] = {{logs.begin() + i * models, logs.begin() + (i + 1) * models},
+                      peaks[i],
+                      {first_draw, first_draw + queries[i].draws}};
     }
     return integrals;
   }
@@ -176,6 +182,7 @@ class GpuSearcher : public search::Searcher {
     Buffer<float2> values;
     Buffer<float> weights, log_likelihoods;
     Buffer<search::Peak> peaks;
+    Buffer<search::Hypothesis> draws;
     Buffer<char> workspaces;
     Buffer<int> images_taken;
   };
@@ -191,6 +198,7 @@ class GpuSearcher : public search::Searcher {
     allocate(buffers.weights, plan_.tables.kx.size());
     allocate(buffers.log_likelihoods, plan_.tables.model_count);
     allocate(buffers.peaks, 1);
+    allocate(buffers.draws, search::kMostDraws);
   }
 
   // Apart from the workspaces.
@@ -227,12 +235,12 @@ class GpuSearcher : public search::Searcher {
     return {CtfFunction(query.ctf),
             make_float2(query.prior.origin_x_angstrom / pixel_angstrom - centre,
                         query.prior.origin_y_angstrom / pixel_angstrom - centre),
-            RotationOf(query.prior), search::Tolerances(query.effort)};
+            query.BriefFor(plan_.tables)};
   }
 
   absl::Status Run(int64_t batch, std::span<const search::Query> queries,
                    absl::FunctionRef<bool(int)> progress, std::span<float> logs,
-                   std::span<search::Peak> peaks) const {
+                   std::span<search::Peak> peaks, std::span<search::Hypothesis> draws) const {
     Stream stream(gpu_);
     if (buffers_ == nullptr) Allocate(stream, queries.size(), batch);
     Feed<float> feed(stream, batch * Pixels());
@@ -255,6 +263,10 @@ class GpuSearcher : public search::Searcher {
       stream.Download(buffers_->log_likelihoods.data(),
                       logs.subspan(first * models, count * models));
       stream.Download(buffers_->peaks.data(), peaks.subspan(first, count));
+      if (std::ranges::any_of(queries.subspan(first, count), &search::Query::draws)) {
+        stream.Download(buffers_->draws.data(),
+                        draws.subspan(first * search::kMostDraws, count * search::kMostDraws));
+      }
     }
     return stream.Finish();
   }
@@ -281,7 +293,7 @@ class GpuSearcher : public search::Searcher {
                   grids_, batch,
                   {buffers.workspaces.data(), static_cast<size_t>(workspace_bytes_),
                    buffers.images_taken.data()},
-                  buffers.log_likelihoods.data(), buffers.peaks.data());
+                  buffers.log_likelihoods.data(), buffers.peaks.data(), buffers.draws.data());
   }
 
   const Gpu& gpu_;

@@ -13,8 +13,7 @@ namespace thaw::cuda::pose_search {
 struct Request {
   CtfFunction ctf;
   float2 move_pixels;  // Brings the centre of the shift prior to pixel 0.
-  Rotation prior_rotation;
-  search::Tolerances tolerances;
+  search::Brief brief;
 };
 
 struct ImageFacts {

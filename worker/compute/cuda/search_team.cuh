@@ -148,8 +148,6 @@ class Team : public search::Assignment {
                   Larger());
   }
 
-  __device__ void NoteSettling(const search::Frontier& /*frontier*/, const Lanes& /*log_mass*/) {}
-
  private:
   // Exactly one for a leading cell.
   __device__ static float Share(float nats) { return nats >= 0 ? 1 : __expf(nats); }

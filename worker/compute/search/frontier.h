@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "worker/compute/search/team.h"
+#include "worker/compute/search/draws.h"
 #include "worker/physics/log_sum.h"
 
 namespace thaw::search {
@@ -37,10 +37,9 @@ THAW_STEP inline View MakeView(const Space& space, const Level& level,
   View view{point, level.rotations.ViewOf(point)};
   // All rotations have the volume 8π², in radians cubed, and a Gaussian has (2π)^1.5 σ³.
   const float sigma = space.local_sigma_radians;
-  const float density =
-      space.is_local()
-          ? 2 * std::sqrt(static_cast<float>(2 * kPi)) / (sigma * sigma * sigma)
-          : AsymmetricUnitWeight(space.unit_centres, space.unit_steepness, view.rotation.z);
+  const float density = space.is_local() ? 2 * std::sqrt(static_cast<float>(2 * kPi)) /
+                                               (sigma * sigma * sigma) / space.mates.size()
+                                         : space.ViewDensity(view.rotation.z);
   const float weight = level.rotations.Weight(point.ring);
   view.log_weight = std::log(
       weight * density * level.shift_spacing_angstrom * level.shift_spacing_angstrom + 1e-37F);
@@ -51,39 +50,16 @@ THAW_STEP inline Orientation MakeOrientation(const Assignment& task, const Level
                                              const View& view, int turn) {
   const float psi = level.rotations.Psi(turn);
   Orientation orientation{turn, std::cos(psi), std::sin(psi), view.log_weight};
+  orientation.log_weight += task.brief.axis.LogDensity(level.rotations.Tilt(view.point.ring), psi);
   if (const float sigma = task.space.local_sigma_radians; sigma > 0) {
-    orientation.log_weight -=
-        SquaredDistance(TurnInPlane(view.rotation, psi), task.prior_rotation) / (2 * sigma * sigma);
+    const Rotation rotation = TurnInPlane(view.rotation, psi);
+    float total = -HUGE_VALF;
+    for (const Rotation& centre : task.centres()) {
+      total = LogAddExp(total, -SquaredDistance(rotation, centre) / (2 * sigma * sigma));
+    }
+    orientation.log_weight += total;
   }
   return orientation;
-}
-
-THAW_STEP inline Hypothesis Describe(const Space& space, const Frontier& frontier, int cell,
-                                     int lane) {
-  int index = 0;
-  for (int last = frontier.poses.size.orientations - 1; index < last;) {
-    const int middle = (index + last) / 2;
-    if (frontier.poses.orientations[middle].end_cell > cell) {
-      last = middle;
-    } else {
-      index = middle + 1;
-    }
-  }
-  const Orientation& orientation = frontier.poses.orientations[index];
-  RotationLattice::Point point = frontier.poses.views[orientation.view].point;
-  point.turn = orientation.turn;
-  const Level& level = frontier.level;
-  const LaneOffsets& offsets = frontier.group->offsets;
-  const Vector3 offset = level.rotations.RotationOf(point) *
-                         Vector3{offsets.x[lane], offsets.y[lane], offsets.z[lane]};
-  const ShiftPoint shift = frontier.poses.shifts[cell];
-  Pose pose = level.rotations.PoseOf(point);
-  pose.origin_x_angstrom = shift.x * level.shift_spacing_angstrom + offset.x;
-  pose.origin_y_angstrom = shift.y * level.shift_spacing_angstrom + offset.y;
-  const int last_frequency = frontier.chunks * kChunk - 1;
-  return {frontier.group->model_of_lane_zero + lane, pose, frontier.correlation[cell][lane],
-          frontier.norm[index][lane],
-          std::hypot(space.kx[last_frequency], space.ky[last_frequency])};
 }
 
 // Adds `settling` to the settled mass, and sums the frontier's anew.
@@ -189,7 +165,7 @@ THAW_STEP void Keep(Team& team, Frontier& frontier, float least_view_share,
     source = Lanes::Filled(-HUGE_VALF);
   });
   const Lanes settling = team.SumLanes(frontier.masses()).total;
-  team.NoteSettling(frontier, settling);
+  if (team.brief.draws > 0) team.Once([&] { DrawFrom(team, frontier, settling); });
   team.Once([&] { Swap(frontier.log_mass, work.spare_per_cell); });
   team.ForEach(kept.cells, [&](int cell) {
     work.spare_per_cell[cell] = frontier.correlation[work.cell_sources[cell]];

@@ -128,11 +128,18 @@ class Search {
   }
 
   THAW_TEAM void Start() {
+    team_.Once([&] {
+      team_.work.random = team_.brief.seed;
+      team_.work.log_drawn_mass = -HUGE_VALF;
+    });
+    team_.ForEach(space_.mates.size(), [&](int mate) {
+      team_.work.centres[mate] = team_.brief.prior_rotation * space_.mates[mate];
+    });
     for (size_t group = 0; group < frontiers_.size(); ++group) {
       Frontier& frontier = frontiers_[group];
       Reset(team_, frontier);
       if (space_.is_local()) {
-        StartLocal(team_, frontier);
+        for (size_t mate = 0; mate < space_.mates.size(); ++mate) StartLocal(team_, frontier, mate);
         continue;
       }
       const FirstScores scores = team_.ScoreFirstLevel(group);
@@ -296,8 +303,8 @@ THAW_TEAM void MeasureMoments(Team& team) {
 
 // The team's workspace must have been laid out. `log_likelihood` is per model.
 template <class Team>
-THAW_TEAM void IntegratePoses(Team& team, Tolerances tolerances, float* log_likelihood,
-                              Peak& peak) {
+THAW_TEAM void IntegratePoses(Team& team, float* log_likelihood, Peak& peak) {
+  Tolerances tolerances = team.brief.tolerances;
   MeasureMoments(team);
   while (true) {
     Search<Team> search(team, tolerances);

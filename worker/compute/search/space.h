@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "worker/compute/lanes.h"
+#include "worker/physics/orientation_prior.h"
 #include "worker/physics/priors.h"
 #include "worker/physics/rotation_lattice.h"
 
@@ -97,9 +98,17 @@ struct Tables : Constants {
   THAW_HOST_DEVICE int first_rows() const {
     return (first_views.size() + kLanes - 1) / kLanes * first_level.rotations.turns();
   }
+  // The prior of a global search, which covers one asymmetric unit.
+  THAW_HOST_DEVICE float ViewDensity(const Vector3& view) const {
+    return AsymmetricUnitWeight(unit_centres, unit_steepness, view) *
+           std::exp(ViewTable::LogDensity(view_prior, view));
+  }
 
   Table<Group> groups;
   Table<Vector3> unit_centres;
+  Table<float> view_prior;
+  // A local search looks around the particle's orientation times each of these.
+  Table<Rotation> mates;
   Table<RotationLattice::Point> first_views;  // A local search has none.
   Table<ShiftPoint> first_shifts;
   // The lattices that every particle uses, from the first to one that can follow the full band.
@@ -122,6 +131,8 @@ Space Placed(const Tables<Owned>& tables, const Place& place) {
   return {tables,
           place(tables.groups),
           place(tables.unit_centres),
+          place(tables.view_prior),
+          place(tables.mates),
           place(tables.first_views),
           place(tables.first_shifts),
           place(tables.ladder),

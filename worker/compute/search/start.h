@@ -24,6 +24,28 @@ THAW_STEP inline float LogSumOfLanes(const Lanes& logs) {
   return total;
 }
 
+// The first level is scored without the prior on the axis, which differs from image to image.
+template <class Team>
+THAW_STEP std::span<const Lanes> WithAxisPrior(Team& team, std::span<const Lanes> log_row_mass) {
+  if (team.brief.axis.is_uniform()) return log_row_mass;
+  const Space& space = team.space;
+  const RotationLattice lattice = space.first_level.rotations;
+  team.ForEach(log_row_mass.size(), [&](int row) {
+    const size_t first_view = row / lattice.turns() * kLanes;
+    float log_prior = 0;
+    for (int lane = 0, ring = -1; lane < kLanes; ++lane) {
+      const size_t view = std::min(first_view + lane, space.first_views.size() - 1);
+      if (space.first_views[view].ring != ring) {
+        ring = space.first_views[view].ring;
+        log_prior =
+            team.brief.axis.LogDensity(lattice.Tilt(ring), lattice.Psi(row % lattice.turns()));
+      }
+      team.work.log_row_mass[row][lane] = log_row_mass[row][lane] + log_prior;
+    }
+  });
+  return {team.work.log_row_mass, log_row_mass.size()};
+}
+
 // Keeps the cells that the pruning asks for, and settles the rest at the mass of the group's mean.
 // False if they do not fit.
 template <class Team>
@@ -36,22 +58,23 @@ THAW_STEP bool StartGlobal(Team& team, Frontier& frontier, const FirstScores& sc
   const int turns = level.rotations.turns();
   const int shifts = space.first_shifts.size();
   const int rows = space.first_rows();
+  const std::span<const Lanes> row_masses = WithAxisPrior(team, scores.log_row_mass);
 
   // The highest orientation is refined however flat the posterior, so that there is a best pose.
-  const LogSum all = team.SumLanes(scores.log_row_mass);
+  const LogSum all = team.SumLanes(row_masses);
   int peak_lane = 0;
   for (int lane = 1; lane < kLanes; ++lane) {
     if (all.largest[lane] > all.largest[peak_lane]) peak_lane = lane;
   }
   const float peak = all.largest[peak_lane];
   const int peak_row = team.Reduce(
-      rows, rows, [&](int row) { return scores.log_row_mass[row][peak_lane] < peak ? rows : row; },
+      rows, rows, [&](int row) { return row_masses[row][peak_lane] < peak ? rows : row; },
       [](int a, int b) { return std::min(a, b); });
 
   const float reference = LogSumOfLanes(all.total) - pruning.margin;
   Lanes* row_shares = team.work.per_row;
   float* view_shares = team.work.view_shares;
-  team.Shares(scores.log_row_mass, reference, row_shares);
+  team.Shares(row_masses, reference, row_shares);
   team.ForEach(rows / turns, [&](int block) {
     Lanes sum{};
     for (int row = block * turns; row < (block + 1) * turns; ++row) {
@@ -67,7 +90,7 @@ THAW_STEP bool StartGlobal(Team& team, Frontier& frontier, const FirstScores& sc
       reference + std::log(CutOff(team, row_shares->data(), rows * kLanes, by_count));
 
   Lanes* log_left = team.work.per_row;
-  team.ForEach(rows, [&](int row) { log_left[row] = scores.log_row_mass[row]; });
+  team.ForEach(rows, [&](int row) { log_left[row] = row_masses[row]; });
   const auto lay_view = [&](int index, PoseWriter& writer) {
     const int lane = index % kLanes;
     const int first_row = index / kLanes * turns;
@@ -76,14 +99,15 @@ THAW_STEP bool StartGlobal(Team& team, Frontier& frontier, const FirstScores& sc
     const View view = MakeView(space, level, space.first_views[index]);
     writer.Open(view);
     for (int row = first_row; row < first_row + turns; ++row) {
-      const float log_row_mass = scores.log_row_mass[row][lane];
+      const float log_row_mass = row_masses[row][lane];
       const bool is_peak = row == peak_row && lane == peak_lane;
       if (!is_peak && (!wanted || log_row_mass < least)) continue;
       const float least_here = is_peak ? std::min(least, peak - std::log(2.0F * shifts)) : least;
       writer.Open(MakeOrientation(team, level, view, row - first_row));
+      const float log_prior = log_row_mass - scores.log_row_mass[row][lane];
       float left = 0;
       for (int shift = 0; shift < shifts; ++shift) {
-        const float value = scores.LogMass(row, shift, lane);
+        const float value = scores.LogMass(row, shift, lane) + log_prior;
         if (value >= least_here) {
           writer.Add(space.first_shifts[shift]);
         } else if (value > log_row_mass - kNegligibleNats) {
@@ -99,13 +123,14 @@ THAW_STEP bool StartGlobal(Team& team, Frontier& frontier, const FirstScores& sc
   return true;
 }
 
-// Every cell within reach of the prior. The space's capacity allows for them.
+// Every cell within reach of one centre of the prior, and nearest to it. The space's capacity
+// allows for them.
 template <class Team>
-THAW_STEP void StartLocal(Team& team, Frontier& frontier) {
+THAW_STEP void StartLocal(Team& team, Frontier& frontier, int mate) {
   const Space& space = team.space;
   const Level level = space.first_level;
   const RotationLattice& lattice = level.rotations;
-  const Rotation centre = team.prior_rotation;
+  const Rotation centre = team.centres()[mate];
   const float reach = std::fmin(kLocalReach * space.local_sigma_radians, kPi);
   const float cosine = std::cos(reach);
   const float tilt = std::acos(std::min(std::max(centre.z.z, -1.0F), 1.0F));
@@ -120,9 +145,14 @@ THAW_STEP void StartLocal(Team& team, Frontier& frontier) {
     const View view = MakeView(space, level, point);
     writer.Open(view);
     for (int turn = 0; turn < lattice.turns(); ++turn) {
-      if (SquaredDistance(TurnInPlane(view.rotation, lattice.Psi(turn)), centre) > 2 - 2 * cosine) {
-        continue;
+      const Rotation rotation = TurnInPlane(view.rotation, lattice.Psi(turn));
+      const float distance2 = SquaredDistance(rotation, centre);
+      bool is_own = distance2 <= 2 - 2 * cosine;
+      for (const Rotation& other : team.centres()) {
+        is_own = is_own &&
+                 (&other == &team.centres()[mate] || SquaredDistance(rotation, other) >= distance2);
       }
+      if (!is_own) continue;
       writer.Open(MakeOrientation(team, level, view, turn));
       for (const ShiftPoint shift : space.first_shifts) writer.Add(shift);
     }

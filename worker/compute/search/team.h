@@ -7,8 +7,7 @@
 //   Once(body)                       One member calls body().
 //   ForEach(count, body)             Calls body(i), in any order.
 //   Reduce(count, start, term, op)   Combines term(i), in an order that never changes.
-//   Append(poses, count, generate)   Adds, in order, what generate(i, PoseWriter&) writes, which
-//   may
+//   Append(poses, count, generate)   Adds, in order, what generate(i, PoseWriter&) writes. That may
 //                                    be called twice. False if the cells exceed the capacity.
 //   Sort(from, count, to)
 //
@@ -23,12 +22,12 @@
 //   Score(frontier, from, first_chunk)        Adds the chunks from this one on to the sums of the
 //                                             poses past `from`, or starts them at chunk 0. Fills
 //                                             in their mass, and returns their top log-likelihood.
-//   NoteSettling(frontier, log_mass)          The cells with finite mass are about to settle.
 
 #include <cmath>
 #include <cstddef>
 
 #include "worker/compute/search/poses.h"
+#include "worker/compute/search/tolerances.h"
 
 #ifdef __CUDACC__
 #define THAW_TEAM __device__
@@ -127,12 +126,16 @@ struct Workspace {
   Lanes* spare_per_cell;
   Lanes* spare_per_orientation;
   Lanes* per_row;
+  Lanes* log_row_mass;  // Of the first level, under a prior on the axis.
+  Rotation* centres;    // Of a local search, per mate.
   int* cell_sources;
   int* orientation_sources;
   float* cell_shares;
   float* view_shares;
   Wish* wishes;  // Two lists, each as long as the capacity for views.
   int* counters;
+  uint64_t random;
+  float log_drawn_mass;
 };
 
 // Lays a workspace out in memory that is aligned to 64 bytes, and returns the bytes that it takes.
@@ -153,6 +156,8 @@ THAW_HOST_DEVICE inline size_t LayOut(const Space& space, char* memory, Workspac
   take(work.moments, space.chunks());
   take(work.counters, Workspace::kCounters);
   take(work.per_row, space.first_rows());
+  take(work.log_row_mass, space.first_rows());
+  take(work.centres, space.mates.size());
   take_poses(work.spare_poses);
   take(work.spare_per_cell, capacity.cells);
   take(work.spare_per_orientation, capacity.orientations);
@@ -178,12 +183,28 @@ inline size_t WorkspaceBytes(const Space& space) {
   return LayOut(space, nullptr, unplaced);
 }
 
+inline constexpr int kMostDraws = 24;
+
+// What is asked about one image.
+struct Brief {
+  Rotation prior_rotation;  // Of a local search.
+  AxisPrior axis;
+  Tolerances tolerances;
+  int draws = 0;
+  uint64_t seed = 0;
+};
+
 // What a team knows of its task. Each device's team derives from this.
 struct Assignment {
+  THAW_HOST_DEVICE std::span<const Rotation> centres() const {
+    return {work.centres, space.mates.size()};
+  }
+
   const Space& space;
   Workspace& work;
-  Rotation prior_rotation;  // Of a local search.
-  const float* weight;      // The image's ImageSamples::weight.
+  const Brief& brief;
+  const float* weight;  // The image's ImageSamples::weight.
+  Hypothesis* draws;    // As many as the brief asks for.
 };
 
 }  // namespace thaw::search

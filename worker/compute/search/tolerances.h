@@ -22,6 +22,12 @@ struct Tolerances {
     --repeats;
   }
 
+  // Cells that settle before they have a model cannot be drawn, so few may.
+  void SuitDrawing() {
+    smallest_first_share = std::min(smallest_first_share, 2e-4F);
+    repeats = 0;
+  }
+
   double effort;
 
   // Scales every final spacing. Trapezoid errors fall so fast that a little is enough.

@@ -254,7 +254,7 @@ class Calibrator {
     const auto integrate = [&](std::span<const search::Query> queries) {
       std::vector<search::Integral> integrals(queries.size());
       std::ranges::transform(queries, integrals.begin(), [&](const search::Query& one) {
-        return searcher.IntegrateOne(observation.spectrum, one, nullptr);
+        return searcher.IntegrateOne(observation.spectrum, one);
       });
       return integrals;
     };
@@ -264,17 +264,16 @@ class Calibrator {
   Finding ExamineOne(const cpu::PoseSearcher& searcher, const FrequencyLattice& lattice,
                      uint64_t round, const Observation& observation) const {
     const Particle& particle = observation.particle;
-    std::seed_seq key{settings_.seed, settings_.seed >> 32, static_cast<uint64_t>(particle.row),
-                      round};
-    cpu::Draws draws{std::vector<Hypothesis>(kDrawsPerParticle), std::mt19937_64(key)};
     search::Query query = QueryFor(settings_, learned_, particle);
     const ParticleIntegral explored =
         settings_.defocus ? ExploreDefocus(searcher, observation, query) : ParticleIntegral{};
     query.ctf = WithDefocusChange(query.ctf, explored.defocus_change_angstrom);
-    const search::Integral integral = searcher.IntegrateOne(observation.spectrum, query, &draws);
+    query.draws = kDrawsPerParticle;
+    query.seed ^= round << 56;
+    const search::Integral integral = searcher.IntegrateOne(observation.spectrum, query);
     const std::vector<float>& logs = (settings_.defocus ? explored.poses : integral).log_likelihood;
     Finding finding{std::accumulate(logs.begin(), logs.end(), -HUGE_VAL, LogAddExp<double>),
-                    std::move(draws.hypotheses)};
+                    integral.draws};
 
     const auto for_each_frequency = [&](const Hypothesis& hypothesis, const auto& visit) {
       const std::vector<std::complex<float>> projection =
@@ -378,8 +377,8 @@ absl::StatusOr<Calibration> Calibrate(const Settings& settings, const Models& mo
   for (size_t index = 0; index < subset.size(); ++index) {
     if (!spectra_of_images[index]) continue;
     const Particle& particle = subset[index];
-    observations.push_back(
-        {{particle.row, {}, particle.ctf, particle.pose}, *std::move(spectra_of_images[index])});
+    observations.push_back({{particle.row, {}, particle.ctf, particle.pose, particle.axis_modes},
+                            *std::move(spectra_of_images[index])});
   }
   if (observations.empty()) {
     return absl::InvalidArgumentError("every particle image examined is blank");

@@ -139,7 +139,12 @@ class DefocusGrid {
 
 search::Query QueryFor(const Settings& settings, const Calibration& calibration,
                        const Particle& particle) {
-  search::Query query{particle.image, particle.ctf, {}, settings.effort};
+  search::Query query{.image = particle.image,
+                      .ctf = particle.ctf,
+                      .effort = settings.effort,
+                      .axis_modes = particle.axis_modes,
+                      .draws = settings.draws,
+                      .seed = settings.seed << 32 ^ particle.row};
   query.ctf.b_factor_angstrom2 += calibration.b_factor_angstrom2;
   if (settings.local_sigma_degrees) query.prior = *particle.pose;
   return query;

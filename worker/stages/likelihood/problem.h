@@ -11,7 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "worker/physics/ctf.h"
-#include "worker/physics/pose.h"
+#include "worker/physics/orientation_prior.h"
 #include "worker/physics/volume.h"
 
 namespace thaw::likelihood {
@@ -35,6 +35,8 @@ struct Settings {
   // Divides the tolerance at which the search stops refining.
   double effort = 1;
   uint64_t seed = 0;
+  // How many models and poses to draw from each particle's posterior, up to 24.
+  int draws = 0;
   // The most memory that transformed models may take at once.
   double template_bytes = 2e9;
 };
@@ -55,7 +57,8 @@ struct Particle {
   int64_t row = 0;           // In the input table, from 0. Keys the random draws.
   std::vector<float> image;  // box × box finite values, x fastest.
   Ctf ctf;
-  std::optional<Pose> pose;  // Needed for a local search.
+  std::optional<Pose> pose;          // Needed for a local search.
+  std::vector<AxisMode> axis_modes;  // Up to four.
 };
 
 // Receives the share of the work done, from any thread. Returns false to cancel.

@@ -21,10 +21,18 @@ void Record(const ParticleIntegral& integral, const Pose& prior, int first_model
   const search::Hypothesis& best = integral.poses.peak.best;
   if (first_model > 0 && logs[best.model] <= score.log_likelihood[score.best_model]) return;
 
+  const auto pose_of = [&](const search::Hypothesis& hypothesis) {
+    Pose pose = hypothesis.pose;
+    pose.origin_x_angstrom += prior.origin_x_angstrom;
+    pose.origin_y_angstrom += prior.origin_y_angstrom;
+    return pose;
+  };
   score.best_model = first_model + best.model;
-  score.pose = best.pose;
-  score.pose.origin_x_angstrom += prior.origin_x_angstrom;
-  score.pose.origin_y_angstrom += prior.origin_y_angstrom;
+  score.pose = pose_of(best);
+  score.draws.clear();
+  for (const search::Hypothesis& draw : integral.poses.draws) {
+    score.draws.push_back({first_model + draw.model, pose_of(draw)});
+  }
   score.signal_to_noise = best.SignalToNoise();
   score.defocus_change_angstrom = integral.defocus_change_angstrom;
 }

@@ -13,6 +13,11 @@
 
 namespace thaw::likelihood {
 
+struct PoseDraw {
+  int64_t model = 0;
+  Pose pose;
+};
+
 struct ParticleScore {
   // Per model, in nats, relative to the image being noise alone. All NaN for a blank image.
   std::vector<double> log_likelihood;
@@ -21,6 +26,8 @@ struct ParticleScore {
   Pose pose;
   double signal_to_noise = 0;          // Correlation with the template, in noise deviations.
   double defocus_change_angstrom = 0;  // From the particle's own; 0 unless integrated over.
+  // Equally weighted, from the posterior over the models that fit in memory with the best one.
+  std::vector<PoseDraw> draws;
 };
 
 // Holds the templates, so build one per job and keep it between shards. Thread-safe.

@@ -187,8 +187,9 @@ search::Counts Capacity(const OwnedSpace& space, const search::Tolerances& toler
   const double reach =
       std::min(kPi, search::kLocalReach * space.local_sigma_radians + lattice.spacing_radians());
   const double views = 1.05 * 4 / kPi * lattice.rings() * lattice.rings();
-  const int orientations = views * lattice.turns() * (reach - std::sin(reach)) / kPi;
-  return {std::max<int>(capacity.views, views * (1 - std::cos(reach)) / 2),
+  const int mates = space.mates.size();
+  const int orientations = mates * views * lattice.turns() * (reach - std::sin(reach)) / kPi;
+  return {std::max<int>(capacity.views, mates * views * (1 - std::cos(reach)) / 2),
           std::max(capacity.orientations, orientations),
           std::max<int>(cells, orientations * space.first_shifts.size())};
 }
@@ -204,8 +205,7 @@ absl::StatusOr<std::vector<search::HarmonicBank>> BuildBanks(
   for (const RotationLattice::Point& view : space.first_views) {
     const Rotation& rotation = design.views.emplace_back(rotations.ViewOf(view));
     design.view_log_weights.push_back(
-        std::log(rotations.Weight(view.ring) *
-                 AsymmetricUnitWeight(space.unit_centres, space.unit_steepness, rotation.z)));
+        std::log(rotations.Weight(view.ring) * space.ViewDensity(rotation.z)));
   }
   const float step = space.first_level.shift_spacing_angstrom;
   for (const auto [x, y] : space.first_shifts) {
@@ -263,6 +263,7 @@ absl::StatusOr<search::Plan> PlanSearch(const Settings& settings, const Calibrat
   std::ranges::copy(calibration.contrast, space.contrast.begin());
   space.shift_prior = prior;
   space.local_sigma_radians = Radians(settings.local_sigma_degrees.value_or(0));
+  space.mates = {Rotation()};
   space.lever_angstrom = survey.lever_angstrom;
   space.model_count = blocks.back().first_model + blocks.back().model_count;
   space.kx.assign(lattice.frequencies.x.begin(), lattice.frequencies.x.end());

@@ -75,6 +75,39 @@ TEST_P(ScorerTest, FindsTheModelAndPoseOfClearParticles) {
   }
 }
 
+TEST_P(ScorerTest, DrawsFollowThePriorOnTheAxisWhenTheImageSaysNothing) {
+  BlobScene scene{.signal_to_noise = 1e-3, .band_limit_angstrom = 40};
+  scene.settings.draws = 24;
+  std::vector<Particle> particles = scene.Particles(2);
+  for (Particle& particle : particles) {
+    particle.axis_modes = {{1, 60, 170, 15, 20}, {1, 120, 170, 15, 20}};
+  }
+  int upper = 0;
+  for (const ParticleScore& score : Score(scene, particles, *GetParam().device)) {
+    EXPECT_NEAR(score.log_likelihood[0], 0, 0.05);
+    ASSERT_EQ(score.draws.size(), 24);
+    for (const auto& [model, pose] : score.draws) {
+      EXPECT_LT(std::abs(std::remainder(pose.psi_degrees - 170, 360)), 4 * 20);
+      EXPECT_LT(std::abs(std::abs(pose.tilt_degrees - 90) - 30), 4 * 15);
+      upper += pose.tilt_degrees < 90;
+    }
+  }
+  EXPECT_NEAR(upper, 24, 12);
+}
+
+TEST_P(ScorerTest, DrawsOfAClearParticleLieAroundItsPose) {
+  BlobScene scene{.signal_to_noise = 60};
+  scene.settings.draws = 8;
+  const std::vector<Particle> particles = scene.Particles(1);
+  const std::vector<PoseDraw> draws = Score(scene, particles, *GetParam().device)[0].draws;
+  ASSERT_EQ(draws.size(), 8);
+  for (const auto& [model, pose] : draws) {
+    EXPECT_EQ(model, 0);
+    EXPECT_LT(std::sqrt(SquaredDistance(RotationOf(pose), RotationOf(*particles[0].pose))),
+              Radians(15));
+  }
+}
+
 TEST_P(ScorerTest, BlankImageHasNoScore) {
   const BlobScene scene;
   std::vector<Particle> particles = scene.Particles(2);

@@ -41,7 +41,7 @@ struct Scores {
 THAW_FIELDS(Plan, box, pixel, has_defocus, particles, models, shard_sizes, pictured_rows, notes)
 THAW_FIELDS(Calibration, noise, sign, contrast, shift_scale, shift_freedom, band_limit, b_factor,
             snr)
-THAW_FIELDS(ParticleScore, log_likelihood, best_model, pose, snr, defocus_change)
+THAW_FIELDS(ParticleScore, log_likelihood, best_model, pose, snr, defocus_change, draws)
 THAW_FIELDS(Picture, row, size, image, projection)
 THAW_FIELDS(Scores, row_numbers, particles, pictures)
 

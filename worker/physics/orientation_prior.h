@@ -52,10 +52,11 @@ struct AxisMode {
   double tilt_sigma_degrees = 0, psi_sigma_degrees = 0;
 };
 
-// A mixture of such modes. Without any, it is uniform.
+// A mixture of such modes, with a small uniform part in case all are wrong.
 class AxisPrior {
  public:
   static constexpr int kMostModes = 4;
+  static constexpr float kUniformShare = 0.03F;
 
   AxisPrior() = default;
   // No mode is made narrower than `least_sigma_radians`, which a lattice could not follow.
@@ -75,18 +76,18 @@ class AxisPrior {
             std::sin(at) * kPi / 2 / kSteps * std::exp(-std::pow((at - tilt) / tilt_sigma, 2) / 2);
       }
       mean *= psi_sigma / std::sqrt(2 * kPi) * std::erf(kPi / std::sqrt(2.0) / psi_sigma);
-      terms_.at(count_++) = {static_cast<float>(std::log(mode.weight / total_weight / mean)),
-                             static_cast<float>(tilt),
-                             static_cast<float>(Radians(mode.psi_degrees)),
-                             static_cast<float>(0.5 / (tilt_sigma * tilt_sigma)),
-                             static_cast<float>(0.5 / (psi_sigma * psi_sigma))};
+      terms_.at(count_++) = {
+          static_cast<float>(std::log((1 - kUniformShare) * mode.weight / total_weight / mean)),
+          static_cast<float>(tilt), static_cast<float>(Radians(mode.psi_degrees)),
+          static_cast<float>(0.5 / (tilt_sigma * tilt_sigma)),
+          static_cast<float>(0.5 / (psi_sigma * psi_sigma))};
     }
   }
 
   THAW_HOST_DEVICE bool is_uniform() const { return count_ == 0; }
 
   THAW_HOST_DEVICE float LogDensity(float tilt_radians, float psi_radians) const {
-    float total = is_uniform() ? 0 : -HUGE_VALF;
+    float total = is_uniform() ? 0 : std::log(kUniformShare);
     for (int i = 0; i < count_; ++i) {
       const Term& term = terms_[i];
       const float tilt = tilt_radians - term.tilt;

@@ -4,7 +4,7 @@
 
 #include "worker/compute/cuda/kernel.h"
 #include "worker/compute/search/plan.h"
-#include "worker/compute/search/tolerances.h"
+#include "worker/compute/search/team.h"
 #include "worker/compute/spectrum.h"
 #include "worker/physics/ctf.h"
 

@@ -119,7 +119,10 @@ THAW_STEP bool StartGlobal(Team& team, Frontier& frontier, const FirstScores& sc
   };
   if (!team.Append(frontier.poses, space.first_views.size(), lay_view)) return false;
   const LogSum left = team.SumLanes({log_left, static_cast<size_t>(rows)});
-  team.Once([&] { frontier.log_settled = Lanes::Filled(LogSumOfLanes(left.total)); });
+  team.Once([&] {
+    frontier.log_settled = Lanes::Filled(LogSumOfLanes(left.total));
+    if (team.brief.draws > 0) DrawFromFirstLevel(team, frontier, scores, log_left);
+  });
   return true;
 }
 

@@ -22,7 +22,7 @@ struct Tolerances {
     --repeats;
   }
 
-  // Cells that settle before they have a model cannot be drawn, so few may.
+  // Cells that settle before they have a model make poor draws, so few may.
   void SuitDrawing() {
     smallest_first_share = std::min(smallest_first_share, 2e-4F);
     repeats = 0;

@@ -76,23 +76,24 @@ TEST_P(ScorerTest, FindsTheModelAndPoseOfClearParticles) {
 }
 
 TEST_P(ScorerTest, DrawsFollowThePriorOnTheAxisWhenTheImageSaysNothing) {
-  BlobScene scene{.signal_to_noise = 1e-3, .band_limit_angstrom = 40};
+  BlobScene scene{.signal_to_noise = 1e-3};
   scene.settings.draws = 24;
   std::vector<Particle> particles = scene.Particles(2);
   for (Particle& particle : particles) {
     particle.axis_modes = {{1, 60, 170, 15, 20}, {1, 120, 170, 15, 20}};
   }
-  int upper = 0;
+  int upper = 0, lower = 0;
   for (const ParticleScore& score : Score(scene, particles, *GetParam().device)) {
     EXPECT_NEAR(score.log_likelihood[0], 0, 0.05);
-    ASSERT_EQ(score.draws.size(), 24);
     for (const auto& [model, pose] : score.draws) {
-      EXPECT_LT(std::abs(std::remainder(pose.psi_degrees - 170, 360)), 4 * 20);
-      EXPECT_LT(std::abs(std::abs(pose.tilt_degrees - 90) - 30), 4 * 15);
-      upper += pose.tilt_degrees < 90;
+      if (std::abs(std::remainder(pose.psi_degrees - 170, 360)) > 50) continue;
+      upper += std::abs(pose.tilt_degrees - 60) < 30;
+      lower += std::abs(pose.tilt_degrees - 120) < 30;
     }
   }
-  EXPECT_NEAR(upper, 24, 12);
+  // Of 48 draws, 46% belong in each of those patches.
+  EXPECT_NEAR(upper, 22, 7);
+  EXPECT_NEAR(lower, 22, 7);
 }
 
 TEST_P(ScorerTest, DrawsOfAClearParticleLieAroundItsPose) {

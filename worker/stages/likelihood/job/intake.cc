@@ -52,9 +52,11 @@ absl::StatusOr<Work> PlanWork(const LikelihoodOptions& options, TaskContext& con
   const Settings settings = SettingsFor(options, plan);
   THAW_RETURN_IF_ERROR(CheckBand(settings));
   THAW_ASSIGN_OR_RETURN(plan.models,
-                        models::SurveyModels(options.model_input(), context.inputs(),
-                                             {set.box_pixels, set.pixel_angstrom,
-                                              settings.symmetry != "C1", /*is_path=*/true}));
+                        context.arguments().Has(kModelsArgument)
+                            ? Unpack<models::ModelSet>(context.arguments(), kModelsArgument)
+                            : models::SurveyModels(options.model_input(), context.inputs(),
+                                                   {set.box_pixels, set.pixel_angstrom,
+                                                    settings.symmetry != "C1", /*is_path=*/true}));
   plan.notes.insert(plan.notes.end(), plan.models.notes.begin(), plan.models.notes.end());
   if (!plan.models.disorder.empty()) {
     if (context.arguments().Has(kPathArgument))

@@ -115,7 +115,9 @@ absl::Status Score(const LikelihoodOptions& options, TaskContext& context) {
     return Scorer::Create(settings, calibration, OpenModels(context.inputs(), plan),
                           context.device());
   };
-  THAW_ASSIGN_OR_RETURN(const auto scorer, context.Prepared<Scorer>("likelihood.scorer", create));
+  const std::string key =
+      Sha256Of(*arguments.Read("plan")) + Sha256Of(*arguments.Read("calibration"));
+  THAW_ASSIGN_OR_RETURN(const auto scorer, context.Prepared<Scorer>(key, create));
   THAW_ASSIGN_OR_RETURN(const auto particles, LoadParticles(context.inputs(), batch, settings));
 
   Scores scores{.row_numbers = batch.row_numbers};
@@ -180,6 +182,7 @@ absl::Status Merge(const LikelihoodOptions& options, TaskContext& context) {
   THAW_ASSIGN_OR_RETURN(findings.plan, Unpack<Plan>(context.arguments(), "plan"));
   THAW_ASSIGN_OR_RETURN(findings.calibration,
                         Unpack<Calibration>(context.arguments(), "calibration"));
+  for (const auto& [name, blob] : context.arguments()) context.Output(name, blob);
   findings.settings = SettingsFor(options, findings.plan);
   THAW_ASSIGN_OR_RETURN(
       io::ParticleTable table,

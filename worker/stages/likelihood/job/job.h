@@ -13,6 +13,10 @@ inline constexpr const char* kMatrixName = "log_likelihood.npy";
 // Given this argument, the intake refuses models that are out of order. Otherwise it warns.
 inline constexpr const char* kPathArgument = "path";
 
+// A packed models::ModelSet, which the intake then takes in place of the options' models. The job
+// also outputs its "plan" and "calibration", with which more "likelihood.score" tasks can follow.
+inline constexpr const char* kModelsArgument = "models";
+
 void RegisterLikelihood(Registry& registry);
 
 }  // namespace thaw::likelihood

@@ -66,6 +66,7 @@ void FuzzMatrix(const std::string& bytes) {
 constexpr int64_t kMostFuzzedValues = 1 << 20;
 
 void FuzzImages(const std::string& bytes) {
+  Accepted(ReadMrcLabels(FileOf(bytes)));
   const auto images = OpenImages(FileOf(bytes));
   if (!Accepted(images)) return;
   const auto [width, height, count, pixel, has_integers] = (*images)->shape();
@@ -73,7 +74,7 @@ void FuzzImages(const std::string& bytes) {
   std::vector<float> image(width * height);
   (*images)->Read(count - 1, image).IgnoreError();
   Accepted(OpenMicrograph(FileOf(bytes)));
-  if (std::max({width, height, count}) < 100) Accepted(ReadMrcMap(FileOf(bytes)));
+  if (std::max({width, height, count}) < 40) Accepted(ReadMrcMap(FileOf(bytes)));
 }
 
 template <auto Parse>

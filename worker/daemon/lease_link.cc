@@ -11,7 +11,7 @@ namespace thaw::daemon {
 class LeaseLink::RemoteFile : public io::File {
  public:
   RemoteFile(const std::string& name, std::string sha256, int64_t size, const LeaseLink& link)
-      : File(name, size), sha256_(std::move(sha256)), link_(link) {}
+      : File(name, size, sha256), sha256_(std::move(sha256)), link_(link) {}
 
   absl::Status ReadAt(int64_t offset, std::span<std::byte> out) const override {
     if (offset < 0 || std::ssize(out) > size() - offset) {

@@ -62,6 +62,17 @@ inline double ComaPerTiltAngstrom(double voltage_kv) {
   return -2 * kPi * std::pow(WavelengthAngstrom(voltage_kv), 2);
 }
 
+// cryoSPARC's fields in Å, for k at azimuth θ. They have the signs of its tilt and its Cs:
+//
+//   odd  = −(2π/3) λ² |k|³ (t₀ cos 3θ + t₁ sin 3θ)
+//   even = 2π λ³ |k|⁴ (t₀ cos 2θ + t₁ sin 2θ) + (π/2) λ³ |k|⁴ (t₂ cos 4θ + t₃ sin 4θ)
+//
+// These give the radians, at |k| = 1/Å, for each Å of a field's value.
+inline double TrefoilPerAngstrom(double voltage_kv) { return ComaPerTiltAngstrom(voltage_kv) / 3; }
+inline double TetrafoilPerAngstrom(double voltage_kv, int index) {
+  return (index < 2 ? 2 * kPi : kPi / 2) * std::pow(WavelengthAngstrom(voltage_kv), 3);
+}
+
 // The Ctf that includes these even terms. It is exact.
 Ctf WithEvenTerms(Ctf ctf, const ZernikeSum& even);
 

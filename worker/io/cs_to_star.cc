@@ -121,16 +121,24 @@ const CsColumn* IfUsed(const CsTable& cs, std::string_view field) {
                                                                                          : nullptr;
 }
 
+std::string ZernikeList(const std::vector<double>& terms) {
+  return absl::StrFormat("[%s]", absl::StrJoin(terms, ",", [](std::string* text, double term) {
+                           absl::StrAppendFormat(text, "%.9g", term);
+                         }));
+}
+
 void AddAberrations(const CsTable& cs, Columns& optics) {
   const CsColumn* voltage = cs.Find("ctf/accel_kv");
   const CsColumn* shift = IfUsed(cs, "ctf/shift_A");
   const CsColumn* tilt = voltage != nullptr ? IfUsed(cs, "ctf/tilt_A") : nullptr;
+  const CsColumn* trefoil = voltage != nullptr ? IfUsed(cs, "ctf/trefoil_A") : nullptr;
+  const CsColumn* tetrafoil = voltage != nullptr ? IfUsed(cs, "ctf/tetra_A") : nullptr;
   const CsColumn* distortion = IfUsed(cs, "ctf/anisomag");
-  for (const CsColumn* column : {shift, tilt, distortion}) {
+  for (const CsColumn* column : {shift, tilt, trefoil, tetrafoil, distortion}) {
     if (column != nullptr) optics.sources.push_back(column);
   }
   // cryoSPARC's tilt is Cs × the angle. As Zernike terms, it also survives a Cs of zero.
-  if (shift != nullptr || tilt != nullptr) {
+  if (shift != nullptr || tilt != nullptr || trefoil != nullptr) {
     optics.Add({"rlnOddZernike"}, [=](int64_t row, StarRow& out) {
       const auto scaled = [&](const CsColumn* column, double factor) {
         return column == nullptr
@@ -141,10 +149,21 @@ void AddAberrations(const CsTable& cs, Columns& optics) {
       AddOddPhase(scaled(shift, -2 * kPi),
                   scaled(tilt, tilt != nullptr ? ComaPerTiltAngstrom(voltage->Number(row)) : 0),
                   aberrations);
-      out.Add(absl::StrFormat(
-          "[%s]", absl::StrJoin(aberrations.odd_zernike, ",", [](std::string* text, double term) {
-            absl::StrAppendFormat(text, "%.9g", term);
-          })));
+      if (trefoil != nullptr) {
+        const auto [cosine, sine] = scaled(trefoil, TrefoilPerAngstrom(voltage->Number(row)));
+        aberrations.odd_zernike[5] = cosine;
+        aberrations.odd_zernike[2] = sine;
+      }
+      out.Add(ZernikeList(aberrations.odd_zernike));
+    });
+  }
+  if (tetrafoil != nullptr) {
+    optics.Add({"rlnEvenZernike"}, [=](int64_t row, StarRow& out) {
+      std::array<double, 4> t{};
+      for (int i = 0; i < 4; ++i)
+        t[i] = tetrafoil->Number(row, i) * TetrafoilPerAngstrom(voltage->Number(row), i);
+      // The twofold terms of degree 4 are 4|k|⁴ − 3|k|², whose second part must be cancelled.
+      out.Add(ZernikeList({0, 3 * t[1] / 4, 0, 3 * t[0] / 4, t[3], t[1] / 4, 0, t[0] / 4, t[2]}));
     });
   }
   if (distortion != nullptr) {
@@ -265,7 +284,8 @@ std::vector<const CsColumn*> UnlabelledFields(const CsTable& cs) {
       "blob/path",          "blob/idx",           "ctf/scale",
       "ctf/shift_A",        "ctf/tilt_A",         "ctf/anisomag",
       "alignments3D/pose",  "alignments3D/shift", "alignments3D/psize_A",
-      "alignments3D/split", "alignments3D/class", "location/micrograph_path"};
+      "alignments3D/split", "alignments3D/class", "location/micrograph_path",
+      "ctf/trefoil_A",      "ctf/tetra_A"};
   for (const std::span<const Plain> list :
        {std::span<const Plain>(kMicroscope), {kCtf}, {kParticleOptics}}) {
     for (const Plain& plain : list) labelled.emplace_back(plain.field);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstring>
 
@@ -17,10 +18,21 @@ absl::Status CutShort(const File& file, int64_t needed_bytes) {
   return BadInput(file.name(), "the file is cut short: it ends before byte ", needed_bytes);
 }
 
+std::string IdentityOf(const struct stat& info) {
+  return absl::StrCat(info.st_dev, " ", info.st_ino, " ", info.st_size, " ", info.st_mtim.tv_sec,
+                      ".", info.st_mtim.tv_nsec, " ", info.st_ctim.tv_sec, ".",
+                      info.st_ctim.tv_nsec);
+}
+
+std::string NewIdentity() {
+  static std::atomic<int64_t> count;
+  return absl::StrCat("memory ", ++count);
+}
+
 class DescriptorFile final : public File {
  public:
-  DescriptorFile(std::string name, int64_t size, int descriptor)
-      : File(std::move(name), size), descriptor_(descriptor) {}
+  DescriptorFile(std::string name, const struct stat& info, int descriptor)
+      : File(std::move(name), info.st_size, IdentityOf(info)), descriptor_(descriptor) {}
   DescriptorFile(const DescriptorFile&) = delete;
   DescriptorFile& operator=(const DescriptorFile&) = delete;
   ~DescriptorFile() override { close(descriptor_); }
@@ -44,7 +56,7 @@ class DescriptorFile final : public File {
 class StringFile final : public File {
  public:
   StringFile(std::string name, std::string bytes)
-      : File(std::move(name), bytes.size()), bytes_(std::move(bytes)) {}
+      : File(std::move(name), bytes.size(), NewIdentity()), bytes_(std::move(bytes)) {}
 
   absl::Status ReadAt(int64_t offset, std::span<std::byte> out) const override {
     const int64_t end = offset + std::ssize(out);
@@ -71,7 +83,7 @@ absl::StatusOr<FileHandle> FileFromDescriptor(std::string name, int descriptor) 
     close(descriptor);
     return BadInput(name, S_ISDIR(info.st_mode) ? "is a folder, not a file" : "is not a file");
   }
-  return std::make_shared<DescriptorFile>(std::move(name), info.st_size, descriptor);
+  return std::make_shared<DescriptorFile>(std::move(name), info, descriptor);
 }
 
 FileHandle FileFromString(std::string name, std::string bytes) {

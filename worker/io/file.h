@@ -20,6 +20,8 @@ class File {
   // What the user calls it. For messages only: it may not be a path on this machine.
   const std::string& name() const { return name_; }
   int64_t size() const { return size_; }
+  // Files with the same identity have the same bytes. Empty if nothing can be said.
+  const std::string& identity() const { return identity_; }
 
   // Fills all of `out`. kInvalidArgument if the file ends first.
   virtual absl::Status ReadAt(int64_t offset, std::span<std::byte> out) const = 0;
@@ -29,11 +31,13 @@ class File {
   absl::StatusOr<std::string> ReadAll() const { return ReadStart(size_); }
 
  protected:
-  File(std::string name, int64_t size) : name_(std::move(name)), size_(size) {}
+  File(std::string name, int64_t size, std::string identity = "")
+      : name_(std::move(name)), size_(size), identity_(std::move(identity)) {}
 
  private:
   std::string name_;
   int64_t size_;
+  std::string identity_;
 };
 
 using FileHandle = std::shared_ptr<const File>;

@@ -17,7 +17,9 @@ namespace {
 
 class MrcFile final : public ImageFile {
  public:
-  MrcFile(FileHandle file, const MrcHeader& header) : file_(std::move(file)), header_(header) {
+  MrcFile(FileHandle file, const MrcHeader& header, bool zipped)
+      : file_(std::move(file)), header_(header) {
+    is_zipped_ = zipped;
     // Programs that do not know the pixel size write 0, 1 or nonsense.
     const double pixel = header.voxel_angstrom[0];
     const bool stated = pixel >= 0.1 && pixel <= 100 && std::abs(pixel - 1) > 1e-4;
@@ -62,7 +64,7 @@ absl::StatusOr<std::unique_ptr<const ImageFile>> OpenImages(const FileHandle& fi
   if (std::max(header->columns, header->rows) > kLargestImageSide) {
     return BadInput(file->name(), "its images are over ", kLargestImageSide, " pixels a side");
   }
-  return std::make_unique<const MrcFile>(plain, *header);
+  return std::make_unique<const MrcFile>(plain, *header, zipped);
 }
 
 absl::StatusOr<std::unique_ptr<const ImageFile>> OpenMicrograph(const FileHandle& file) {

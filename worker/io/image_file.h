@@ -24,6 +24,7 @@ class ImageFile {
   virtual ~ImageFile() = default;
 
   const ImageShape& shape() const { return shape_; }
+  bool is_zipped() const { return is_zipped_; }
 
   // Fills width × height values, x fastest, from image number `index` (from 0). Rows come in MRC's
   // order, to which RELION's and cryoSPARC's coordinates refer, so a TIFF's are reversed. Values
@@ -32,6 +33,7 @@ class ImageFile {
 
  protected:
   ImageShape shape_;
+  bool is_zipped_ = false;
 };
 
 // Refuses raw EER by name.

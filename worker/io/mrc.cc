@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numbers>
 #include <optional>
 #include <vector>
 
@@ -16,6 +17,9 @@ namespace {
 
 constexpr int kHeaderBytes = 1024;
 constexpr int kLargestMapSize = 1024;
+constexpr double kMostVoxelRatio = 4;  // Beyond it, a faulty header is likelier than such a grid.
+constexpr int kMostLabels = 10;
+constexpr int kLabelBytes = 80;
 
 // Positions in the header, in four-byte words.
 enum Word {
@@ -38,6 +42,8 @@ enum Word {
   kMapWord = 52,
   kMachineStamp = 53,
   kDeviation = 54,
+  kLabelCount = 55,
+  kLabels = 56,
 };
 
 // 0 for a mode that is not read.
@@ -82,7 +88,8 @@ std::optional<MrcHeader> Decode(const std::string& bytes, bool big_endian) {
   }
   if (header.origin_angstrom == std::array<double, 3>{}) {
     for (int i = 0; i < 3; ++i) {
-      header.origin_angstrom[header.axes[i]] = integer(kStart + i) * header.voxel_angstrom[0];
+      header.origin_angstrom[header.axes[i]] =
+          integer(kStart + i) * header.voxel_angstrom[header.axes[i]];
     }
   }
   return header;
@@ -95,12 +102,62 @@ absl::Status CheckIsMap(const File& file, const MrcHeader& header) {
                     header.sections, " values, but a map has 2 to ", kLargestMapSize, " a side");
   }
   const auto [x, y, z] = header.voxel_angstrom;
-  if (!header.right_angles || std::max(std::abs(y - x), std::abs(z - x)) > 1e-3 * x) {
-    return BadInput(file.name(), "its voxels are not cubes (", x, " x ", y, " x ", z, " A",
+  const auto [shortest, longest] = std::minmax({x, y, z});
+  if (!header.right_angles || longest > kMostVoxelRatio * shortest) {
+    return BadInput(file.name(), "its voxels are far from cubes (", x, " x ", y, " x ", z, " A",
                     header.right_angles ? "" : ", not at right angles",
                     "); resample it on a cubic grid");
   }
   return absl::OkStatus();
+}
+
+// Samples one axis `ratio` times as finely, from its first value on, with Lanczos's kernel.
+void Refine(int axis, double ratio, int length, std::array<int, 3>& size,
+            std::vector<float>& values) {
+  constexpr int kLobes = 3;
+  const auto sinc = [](double x) {
+    return std::abs(x) < 1e-9 ? 1 : std::sin(std::numbers::pi * x) / (std::numbers::pi * x);
+  };
+  const int64_t run = axis == 0 ? 1 : axis == 1 ? size[0] : size[0] * size[1];
+  const int64_t lines = values.size() / run / size[axis];
+  std::vector<float> finer(lines * length * run);
+  for (int i = 0; i < length; ++i) {
+    const int first = static_cast<int>(i / ratio) + 1 - kLobes;
+    std::array<double, 2 * kLobes> weights{};
+    double total = 0;
+    for (int tap = 0; tap < 2 * kLobes; ++tap) {
+      const double offset = first + tap - i / ratio;
+      weights[tap] = sinc(offset) * sinc(offset / kLobes);
+      total += weights[tap];
+    }
+    for (int64_t line = 0; line < lines; ++line) {
+      for (int tap = 0; tap < 2 * kLobes; ++tap) {
+        const float weight = weights[tap] / total;
+        const float* from =
+            &values[(line * size[axis] + std::clamp(first + tap, 0, size[axis] - 1)) * run];
+        for (int64_t j = 0; j < run; ++j) finer[(line * length + i) * run + j] += weight * from[j];
+      }
+    }
+  }
+  size[axis] = length;
+  values = std::move(finer);
+}
+
+// Returns the side of the cubes.
+absl::StatusOr<double> MakeVoxelsCubes(const File& file, const MrcHeader& header,
+                                       std::array<int, 3>& size, std::vector<float>& values) {
+  const auto [shortest, longest] = std::ranges::minmax(header.voxel_angstrom);
+  if (longest <= 1.001 * shortest) return header.voxel_angstrom[0];
+  for (int axis = 0; axis < 3; ++axis) {
+    const double ratio = header.voxel_angstrom[header.axes[axis]] / shortest;
+    const int length = std::lround(size[axis] * ratio);
+    if (length > kLargestMapSize) {
+      return BadInput(file.name(), "has unequal voxels, and would have over ", kLargestMapSize,
+                      " cubic ones a side");
+    }
+    if (ratio > 1) Refine(axis, ratio, length, size, values);
+  }
+  return shortest;
 }
 
 std::string Encode(std::span<const float> values, std::array<int, 2> sides, double voxel_angstrom,
@@ -229,7 +286,7 @@ absl::StatusOr<PlacedMap> ReadPlacedMap(const FileHandle& file) {
   THAW_ASSIGN_OR_RETURN(const FileHandle plain, Unzipped(file));
   THAW_ASSIGN_OR_RETURN(const MrcHeader header, ReadMrcHeader(*plain));
   THAW_RETURN_IF_ERROR(CheckIsMap(*file, header));
-  const std::array stored_size = {header.columns, header.rows, header.sections};
+  std::array stored_size = {header.columns, header.rows, header.sections};
   std::vector<float> stored(int64_t{header.columns} * header.rows * header.sections);
   THAW_RETURN_IF_ERROR(ReadMrcSections(*plain, header, 0, stored));
   const auto bad = std::ranges::find_if_not(stored, [](float v) { return std::isfinite(v); });
@@ -239,8 +296,10 @@ absl::StatusOr<PlacedMap> ReadPlacedMap(const FileHandle& file) {
                     " holds a NaN or infinite value");
   }
 
+  THAW_ASSIGN_OR_RETURN(const double voxel_angstrom,
+                        MakeVoxelsCubes(*file, header, stored_size, stored));
   const int size = std::ranges::max(stored_size);
-  PlacedMap map{{.size = size, .voxel_angstrom = header.voxel_angstrom[0]}, header.origin_angstrom};
+  PlacedMap map{{.size = size, .voxel_angstrom = voxel_angstrom}, header.origin_angstrom};
   Volume& volume = map.volume;
   for (int axis = 0; axis < 3; ++axis) {
     const int padding = size / 2 - stored_size[axis] / 2;
@@ -256,9 +315,9 @@ absl::StatusOr<PlacedMap> ReadPlacedMap(const FileHandle& file) {
     return (index - stored_size[axis] / 2 + size / 2) * strides[header.axes[axis]];
   };
   auto value = stored.begin();
-  for (int section = 0; section < header.sections; ++section) {
-    for (int row = 0; row < header.rows; ++row) {
-      for (int column = 0; column < header.columns; ++column) {
+  for (int section = 0; section < stored_size[2]; ++section) {
+    for (int row = 0; row < stored_size[1]; ++row) {
+      for (int column = 0; column < stored_size[0]; ++column) {
         volume.values[place(0, column) + place(1, row) + place(2, section)] = *value++;
       }
     }
@@ -279,6 +338,28 @@ std::string EncodeMrcImage(std::span<const float> image, int width, int height,
 std::string EncodeMrcStack(std::span<const float> images, int box_pixels, double pixel_angstrom,
                            bool float16) {
   return Encode(images, {box_pixels, box_pixels}, pixel_angstrom, /*stack=*/true, float16);
+}
+
+void SetMrcLabels(std::span<const std::string> labels, std::string& bytes) {
+  const int count = std::min<int>(labels.size(), kMostLabels);
+  bytes[4 * kLabelCount] = static_cast<char>(count);
+  for (int i = 0; i < count; ++i) {
+    std::string label = labels[i];
+    label.resize(kLabelBytes, ' ');
+    bytes.replace(4 * kLabels + i * kLabelBytes, kLabelBytes, label);
+  }
+}
+
+absl::StatusOr<std::vector<std::string>> ReadMrcLabels(const FileHandle& file) {
+  THAW_ASSIGN_OR_RETURN(const std::string bytes, ReadUnzippedStart(file, kHeaderBytes));
+  std::vector<std::string> labels;
+  if (bytes.size() < kHeaderBytes || bytes.compare(4 * kMapWord, 3, "MAP") != 0) return labels;
+  for (int i = 0; i < kMostLabels; ++i) {
+    const std::string label = bytes.substr(4 * kLabels + i * kLabelBytes, kLabelBytes);
+    const size_t last = label.find_last_not_of(std::string_view(" \0", 2));
+    if (last != std::string::npos) labels.push_back(label.substr(0, last + 1));
+  }
+  return labels;
 }
 
 }  // namespace thaw::io

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "worker/io/file.h"
@@ -35,7 +36,8 @@ absl::Status ReadMrcSections(const File& file, const MrcHeader& header, int64_t 
                              std::span<float> out);
 
 // A map, gzipped or not, with x fastest and finite values. A non-cubic one is padded about its
-// centre with its solvent level. The voxel size is 0 if the header has none.
+// centre with its solvent level, and unequal voxels are resampled at their shortest side. The voxel
+// size is 0 if the header has none.
 absl::StatusOr<Volume> ReadMrcMap(const FileHandle& file);
 
 // The same, with the place of the cube's first voxel in the frame of a model fitted to it.
@@ -54,5 +56,10 @@ std::string EncodeMrcImage(std::span<const float> image, int width, int height,
                            double pixel_angstrom);
 std::string EncodeMrcStack(std::span<const float> images, int box_pixels, double pixel_angstrom,
                            bool float16 = false);
+
+// Replaces the text labels in the bytes of a file: at most ten, of 80 characters.
+void SetMrcLabels(std::span<const std::string> labels, std::string& bytes);
+// None if it is not an MRC file.
+absl::StatusOr<std::vector<std::string>> ReadMrcLabels(const FileHandle& file);
 
 }  // namespace thaw::io

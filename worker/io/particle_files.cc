@@ -18,35 +18,6 @@
 namespace thaw::io {
 namespace {
 
-// cryoSPARC does not publish the axes and signs of its trefoil and tetrafoil, and a wrong guess
-// would double the error. Says where leaving them out puts phases wrong by 0.3 rad rms.
-void NoteUnusedAberrations(const CsTable& cs, ParticleTable& table) {
-  constexpr double kTolerableRadians = 0.3;
-  struct Term {
-    const char* field;
-    int degree;
-    double factor;
-  };
-  const double wavelength = WavelengthAngstrom(table.rows[0].ctf.voltage_kv);
-  for (const auto& [field, degree, factor] :
-       {Term{"ctf/trefoil_A", 3, 2 * kPi / 3}, {"ctf/tetra_A", 4, 2 * kPi}}) {
-    const CsColumn* column = cs.Find(field);
-    double mean_square = 0;
-    for (int64_t row = 0; column != nullptr && row < cs.rows; ++row) {
-      for (int i = 0; i < column->count(); ++i)
-        mean_square += std::pow(column->Number(row, i), 2) / 2 / cs.rows;
-    }
-    const double angstrom = std::pow(
-        factor * std::pow(wavelength, degree - 1) * std::sqrt(mean_square) / kTolerableRadians,
-        1.0 / degree);
-    if (angstrom > 2 * table.pixel_angstrom) {
-      table.notes.push_back(
-          absl::StrFormat("%s: %s is not applied, which weakens detail finer than %.1f A", cs.name,
-                          field, angstrom));
-    }
-  }
-}
-
 bool IsRotation(std::span<const double, 9> a) {
   for (int i = 0; i < 3; ++i) {
     const int j = (i + 1) % 3;
@@ -75,7 +46,6 @@ absl::StatusOr<CsTable> ReadJoinedCs(const FileHandle& file,
 absl::StatusOr<ParticleTable> ParticlesOf(CsTable cs, const SuppliedOptics& supplied) {
   THAW_ASSIGN_OR_RETURN(StarFile star, ParticlesToStar(cs, supplied));
   THAW_ASSIGN_OR_RETURN(ParticleTable table, ParticlesOf(std::move(star), supplied));
-  NoteUnusedAberrations(cs, table);
   table.cs = std::make_shared<const CsTable>(std::move(cs));
   return table;
 }

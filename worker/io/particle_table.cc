@@ -264,21 +264,36 @@ absl::Status ReadRows(const OpticsTable& optics, const SuppliedOptics& supplied,
   return absl::OkStatus();
 }
 
-// Without a split in the table, neighbouring images go to different halves, and a hash says which.
+// Neighbouring places in a stack go to different halves, and a hash says which.
+int HalfOfPlace(int stack, int place) {
+  constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+  uint64_t hash = (static_cast<uint64_t>(stack) << 32 | place / 2) * kGoldenRatio;
+  hash = (hash ^ hash >> 29) * kGoldenRatio;
+  return (hash >> 63 ^ place) & 1;
+}
+
 void AssignHalves(ParticleTable& table) {
   std::array<size_t, 3> counts{};
   for (const ParticleRow& row : table.rows) ++counts[row.half == 0 || row.half == 1 ? row.half : 2];
   table.has_half_sets = counts[0] > 0 && counts[1] > 0 && counts[2] == 0;
   if (table.has_half_sets) return;
-  constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-  for (ParticleRow& row : table.rows) {
-    uint64_t hash = (static_cast<uint64_t>(row.stack) << 32 | row.section / 2) * kGoldenRatio;
-    hash = (hash ^ hash >> 29) * kGoldenRatio;
-    row.half = (hash >> 63 ^ row.section) & 1;
-  }
+  for (ParticleRow& row : table.rows) row.half = HalfOfPlace(row.stack, row.section);
 }
 
 }  // namespace
+
+absl::Status KeepHalf(int half, ParticleTable& table) {
+  if (std::ranges::count(table.rows, half, &ParticleRow::half) == 0)
+    return BadInput(table.star.name(), "half set ", half + 1, " has no particles");
+  table.has_half_sets = false;
+  table.left_out.resize(table.rows.size());
+  for (size_t number = 0; number < table.rows.size(); ++number) {
+    ParticleRow& row = table.rows[number];
+    table.left_out[number] = row.half != half;
+    row.half = HalfOfPlace(row.stack, row.section / 2);
+  }
+  return absl::OkStatus();
+}
 
 absl::StatusOr<ParticleTable> ParticlesOf(StarFile star, const SuppliedOptics& supplied) {
   ParticleTable table{.star = std::move(star)};

@@ -60,7 +60,9 @@ struct ParticleTable {
   bool has_defocus = false;
   bool has_half_sets = false;
   std::optional<int64_t> first_row_without_angles;
+  std::vector<bool> left_out;  // By row, after KeepHalf. Otherwise empty.
 
+  bool Keeps(int64_t row) const { return left_out.empty() || !left_out[row]; }
   const StarTable& particles() const { return star.tables()[table_index]; }
   // "NAME: row 3 (line 25)", for a row counted from 0.
   std::string Locate(int64_t row) const { return star.Locate(particles(), row); }
@@ -68,6 +70,9 @@ struct ParticleTable {
 
 // Opens no stack. Refuses tilt series.
 absl::StatusOr<ParticleTable> ParticlesOf(StarFile star, const SuppliedOptics& supplied = {});
+
+// Leaves out the rows of the other half set than this one (0 or 1), and splits the rest anew.
+absl::Status KeepHalf(int half, ParticleTable& table);
 
 // Reads a STAR or .cs file, or makes a table for a bare stack, whose one entry in `stacks` is then
 // the file's own name.

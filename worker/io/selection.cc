@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <charconv>
 #include <functional>
+#include <optional>
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "proto/status_macros.h"
 #include "worker/io/atom_records.h"
 #include "worker/io/file.h"
@@ -164,16 +167,60 @@ class Selector {
   std::span<const Atom> atoms_;
 };
 
+absl::StatusOr<Selector::Mask> SelectByWords(const std::string& flag, const std::string& text,
+                                             std::span<const Atom> atoms) {
+  const std::string spaced = absl::StrReplaceAll(text, {{"(", " ( "}, {")", " ) "}, {",", " "}});
+  std::vector<std::string_view> words;
+  SplitWords(spaced, words);
+  return Selector(flag, words, atoms).Whole();
+}
+
+// A list starts with a chain's name, which is short, or with a number.
+bool IsListOfRanges(const std::string& text) {
+  const size_t start = text.find_first_not_of(" \t");
+  if (start == std::string::npos || text[start] == '(') return false;
+  const std::string first = text.substr(start, text.find_first_of(" \t:,(", start) - start);
+  return !absl::ascii_isalpha(first[0]) ||
+         (first.size() <= sizeof(ShortName) && first != "all" && first != "not" && first != "name");
+}
+
+// Each item must match something, since a mistyped one would pass unnoticed among the others.
+absl::StatusOr<Selector::Mask> SelectByRanges(const std::string& flag, const std::string& text,
+                                              std::span<const Atom> atoms) {
+  Selector::Mask mask(atoms.size());
+  std::optional<std::string> chain;
+  const std::vector<std::string> items =
+      absl::StrSplit(absl::StrReplaceAll(text, {{" ", ""}, {"/", ""}}), ',');
+  for (std::string item : items) {
+    if (item.empty()) return BadInput(flag, "has an empty range");
+    if (const size_t colon = item.find(':');
+        colon != std::string::npos || absl::ascii_isalpha(item[0])) {
+      chain = item.substr(0, colon);
+      item = colon == std::string::npos ? "" : item.substr(colon + 1);
+    }
+    std::vector<std::string_view> words = {"all"};
+    if (chain) words.insert(words.end(), {"and", "chain", *chain});
+    if (!item.empty()) words.insert(words.end(), {"and", "resid", item});
+    THAW_ASSIGN_OR_RETURN(const Selector::Mask more, Selector(flag, words, atoms).Whole());
+    if (std::ranges::count(more, true) == 0) {
+      return BadInput(flag, "the model has no residue", item.empty() ? "" : " " + item,
+                      chain ? " in chain " + Quoted(*chain) : "");
+    }
+    for (size_t i = 0; i < mask.size(); ++i) mask[i] = mask[i] || more[i];
+  }
+  return mask;
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<int>> SelectAtoms(const std::string& flag, const std::string& text,
                                              std::span<const Atom> atoms) {
   if (text.size() > kLongestSelection)
     return BadInput(flag, "is over ", kLongestSelection, " characters");
-  const std::string spaced = absl::StrReplaceAll(text, {{"(", " ( "}, {")", " ) "}, {",", " "}});
-  std::vector<std::string_view> words;
-  SplitWords(spaced, words);
-  THAW_ASSIGN_OR_RETURN(const Selector::Mask mask, Selector(flag, words, atoms).Whole());
+  const std::string plain = absl::StrReplaceAll(text, {{"–", "-"}});
+  THAW_ASSIGN_OR_RETURN(const Selector::Mask mask, IsListOfRanges(plain)
+                                                       ? SelectByRanges(flag, plain, atoms)
+                                                       : SelectByWords(flag, plain, atoms));
   std::vector<int> chosen;
   for (size_t i = 0; i < mask.size(); ++i) {
     if (mask[i]) chosen.push_back(i);

@@ -5,7 +5,9 @@
 //   protein and not hydrogen
 //   chain A B and (resid 1-120 200 or resname ATP MG)
 //
-// "not" binds more tightly than "and", and "and" than "or".
+// "not" binds more tightly than "and", and "and" than "or". A list such as "A:1-29,60-121,C" is
+// taken too: a chain holds until the next one, a chain alone is all of it, and ranges before any
+// chain are in every chain.
 
 #include <span>
 #include <string>

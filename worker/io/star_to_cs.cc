@@ -83,14 +83,12 @@ absl::StatusOr<CsTable> ParticlesToCs(const ParticleTable& table, std::span<cons
     }
     odd.push_back(ZernikeSum::Odd(group.aberrations));
     even.push_back(ZernikeSum::Even(group.aberrations));
-    loses_terms |= odd.back().Coefficient(3, 0) != 0.0 ||
-                   group.aberrations.odd_zernike.size() > 6 ||
-                   even.back().Coefficient(2, 1) != 0.0 || even.back().Coefficient(4, 0) != 0.0;
+    const std::vector<double>& terms = group.aberrations.odd_zernike;
+    for (size_t i = 6; i < terms.size(); ++i) loses_terms |= terms[i] != 0;
   }
   if (loses_terms)
     notes.push_back(
-        name +
-        ": trefoil and higher aberrations are not in the .cs file; refine them again in cryoSPARC");
+        name + ": odd aberrations beyond trefoil have no place in a .cs file, and were dropped");
 
   // With the even terms that defocus, Cs and phase shift can take.
   std::vector<ParticleRow> chosen(rows.size());
@@ -139,6 +137,17 @@ absl::StatusOr<CsTable> ParticlesToCs(const ParticleTable& table, std::span<cons
         [&](Row row, int axis) { return odd_part(row, 0, axis) / (-2 * kPi) + 0.0; });
     add("ctf/tilt_A", "<f4", 2, [&](Row row, int axis) {
       return odd_part(row, 1, axis) / ComaPerTiltAngstrom(row.ctf.voltage_kv) + 0.0;
+    });
+    add("ctf/trefoil_A", "<f4", 2, [&](Row row, int axis) {
+      const std::complex<double> term = odd[row.group].Coefficient(3, 0);
+      return (axis == 0 ? term.real() : -term.imag()) / TrefoilPerAngstrom(row.ctf.voltage_kv) +
+             0.0;
+    });
+    add("ctf/tetra_A", "<f4", 4, [](Row row, int i) {
+      const Ctf& ctf = row.ctf;
+      const std::array terms = {ctf.quartic_cos2, ctf.quartic_sin2, ctf.quartic_cos4,
+                                ctf.quartic_sin4};
+      return -terms[i] / TetrafoilPerAngstrom(ctf.voltage_kv, i) + 0.0;
     });
     add("ctf/anisomag", "<f4", 4, [&](Row row, int i) {
       return table.groups[row.group].aberrations.magnification[i] - (i % 3 == 0 ? 1 : 0);

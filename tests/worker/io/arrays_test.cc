@@ -94,6 +94,32 @@ TEST(Mrc, PermutesAxesAndPadsAboutTheCentreWithSolvent) {
   EXPECT_EQ(volume.voxel_angstrom, 0);
 }
 
+TEST(Mrc, UnequalVoxelsBecomeCubes) {
+  // Voxels of 1 × 1.5 × 2 Å, stored with z fastest.
+  const auto blob = [](double x, double y, double z) {
+    return std::exp(-(std::pow(x - 10, 2) + std::pow(y - 13, 2) + std::pow(z - 11, 2)) / 24);
+  };
+  std::vector<float> values;
+  for (int y = 0; y < 16; ++y) {
+    for (int x = 0; x < 24; ++x) {
+      for (int z = 0; z < 12; ++z) values.push_back(blob(x, 1.5 * y, 2 * z));
+    }
+  }
+  std::string bytes = BareMrc({12, 24, 16}, 2, values);
+  for (const auto& [word, value] : {std::pair(7, 24), {8, 16}, {9, 12}, {16, 3}, {17, 1}, {18, 2}})
+    SetWord(bytes, word, value);
+  for (const int word : {10, 11, 12}) SetWord(bytes, word, 24.0F);
+  const Volume volume = Must(ReadMrcMap(Named(bytes)));
+  ASSERT_EQ(volume.size, 24);
+  EXPECT_EQ(volume.voxel_angstrom, 1);
+  for (int i = 0; i < 24 * 24 * 24; ++i) {
+    const int y = i / 24 % 24, z = i / 24 / 24;
+    ASSERT_NEAR(volume.values[i], blob(i % 24, y, z), 0.02) << i;
+  }
+  SetWord(bytes, 9, 1);
+  EXPECT_THAT(Refusal(ReadMrcMap(Named(bytes))), HasSubstr("far from cubes"));
+}
+
 TEST(Mrc, NamesWhatIsWrong) {
   const auto refusal = [](std::string bytes) {
     return Refusal(ReadMrcMap(Named(std::move(bytes))));

@@ -8,6 +8,7 @@
 #include "worker/io/micrograph_table.h"
 #include "worker/io/particle_files.h"
 #include "worker/io/rotations.h"
+#include "worker/io/star_to_cs.h"
 
 namespace thaw::io {
 namespace {
@@ -84,6 +85,33 @@ TEST(Cs, JoinsAPassthroughByUidAndScalesBinnedShifts) {
   EXPECT_EQ(table.rows[0].pose.origin_y_angstrom, -8);
   EXPECT_LT(Mismatch(table.rows[1].pose, {.psi_degrees = Degrees(1)}), 1e-6);
   EXPECT_THAT(Refusal(ReadJoinedCs(rest, {&poses, 1})), HasSubstr("row 2: uid 5 is not in"));
+}
+
+TEST(Cs, TrefoilAndTetrafoilAreAppliedAndWrittenBack) {
+  const std::vector<double> trefoil = {5e4, -3e4}, tetrafoil = {1e6, -2e6, 5e6, -7e6};
+  const FileHandle file = CsFile(
+      1, {Texts("blob/path", {"a.mrcs"}), Wholes("blob/idx", {0}), Floats("blob/psize_A", {1}),
+          Floats("ctf/accel_kv", {300}), Floats("ctf/df1_A", {9000}), Floats("ctf/df2_A", {9000}),
+          Floats("ctf/trefoil_A", trefoil, 2), Floats("ctf/tetra_A", tetrafoil, 4)});
+  const ParticleTable table = Must(ReadParticleTable(file, {std::nullopt, 300, 2.7, 0.1}));
+  const Aberrations& aberrations = table.groups[0].aberrations;
+  const double k = 0.3, t = 0.4, wavelength = WavelengthAngstrom(300);
+  EXPECT_NEAR(ZernikeSum::Odd(aberrations)(k * std::cos(t), k * std::sin(t)),
+              -2 * kPi / 3 * std::pow(wavelength, 2) * std::pow(k, 3) *
+                  (5e4 * std::cos(3 * t) - 3e4 * std::sin(3 * t)),
+              1e-6);
+  EXPECT_NEAR(ZernikeSum::Even(aberrations)(k * std::cos(t), k * std::sin(t)),
+              kPi / 2 * std::pow(wavelength, 3) * std::pow(k, 4) *
+                  (4e6 * std::cos(2 * t) - 8e6 * std::sin(2 * t) + 5e6 * std::cos(4 * t) -
+                   7e6 * std::sin(4 * t)),
+              1e-6);
+
+  std::vector<std::string> notes;
+  const CsTable back = Must(ParticlesToCs(table, std::array<int64_t, 1>{0}, notes));
+  EXPECT_THAT(notes, testing::IsEmpty());
+  EXPECT_NEAR(back.Find("ctf/df1_A")->Number(0), 9000, 0.01);
+  for (int i = 0; i < 2; ++i) EXPECT_NEAR(back.Find("ctf/trefoil_A")->Number(0, i), trefoil[i], 1);
+  for (int i = 0; i < 4; ++i) EXPECT_NEAR(back.Find("ctf/tetra_A")->Number(0, i), tetrafoil[i], 9);
 }
 
 TEST(Cs, TakesEachParticlesPoseFromItsLikeliestClass) {

@@ -122,6 +122,8 @@ TEST(Selection, FollowsPrecedenceAndNamesFaults) {
   EXPECT_THAT(Must(select("name N or name CA and chain A")), ElementsAre(0, 3, 4));
   EXPECT_THAT(Must(select("(name N or name C*) and resid 2 to 3")), ElementsAre(3, 4));
   EXPECT_THAT(Must(select("element Ca or resname HSD and backbone")), ElementsAre(0, 1, 4));
+  EXPECT_EQ(Must(select("2–3,A")), Must(select("resid 2-3 or chain A")));
+  EXPECT_THAT(Refusal(select("A,Z")), HasSubstr("no residue in chain 'Z'"));
   EXPECT_THAT(Refusal(select("protien")), HasSubstr("in place of 'protien'"));
   EXPECT_THAT(Refusal(select("(all")), HasSubstr("expected ')' at the end"));
   EXPECT_THAT(Refusal(select("resid 9-2")), HasSubstr("'9-2' is not"));

@@ -2,13 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
-#include <limits>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
+#include "proto/status_macros.h"
+#include "worker/io/selection.h"
 #include "worker/io/text.h"
 
 namespace thaw::domains {
@@ -21,41 +17,12 @@ constexpr float kLeastAtomWidthAngstrom = 2;
 }  // namespace
 
 absl::StatusOr<std::vector<bool>> SelectAtoms(const std::vector<io::Atom>& atoms,
-                                              const std::string& ranges) {
-  const auto fault = [&](const auto&... cause) {
-    return io::BadInput("--residues " + io::Quoted(ranges), cause...);
-  };
+                                              const std::string& selection) {
+  const std::string flag = "--residues " + io::Quoted(selection);
+  THAW_ASSIGN_OR_RETURN(const std::vector<int> chosen, io::SelectAtoms(flag, selection, atoms));
+  if (chosen.empty()) return io::BadInput(flag, "matches no atom of the model");
   std::vector<bool> selected(atoms.size());
-  std::optional<std::string> chain;
-  const std::vector<std::string> items =
-      absl::StrSplit(absl::StrReplaceAll(ranges, {{" ", ""}, {"/", ""}, {"–", "-"}}), ',');
-  for (std::string item : items) {
-    const size_t colon = item.find(':');
-    if (colon != std::string::npos || absl::ascii_isalpha(item[0])) {
-      chain = item.substr(0, colon);
-      item = colon == std::string::npos ? "" : item.substr(colon + 1);
-    } else if (item.empty()) {
-      return fault("has an empty range");
-    }
-    int first = std::numeric_limits<int>::min();
-    int last = std::numeric_limits<int>::max();
-    const size_t dash = item.find('-', 1);
-    if (!item.empty() &&
-        !(absl::SimpleAtoi(item.substr(0, dash), &first) &&
-          absl::SimpleAtoi(dash == std::string::npos ? item : item.substr(dash + 1), &last))) {
-      return fault(io::Quoted(item), " is not a residue or a range such as 330-528");
-    }
-    bool any = false;
-    for (size_t i = 0; i < atoms.size(); ++i) {
-      const io::Atom& atom = atoms[i];
-      const bool in_chain = !chain || std::strncmp(chain->c_str(), atom.chain.data(), 4) == 0;
-      if (in_chain && atom.residue >= first && atom.residue <= last) selected[i] = any = true;
-    }
-    if (!any) {
-      return fault("the model has no residue", item.empty() ? "" : " " + item,
-                   chain ? " in chain " + io::Quoted(*chain) : "");
-    }
-  }
+  for (const int atom : chosen) selected[atom] = true;
   return selected;
 }
 

@@ -11,10 +11,9 @@
 
 namespace thaw::domains {
 
-// Which atoms `ranges` selects. It is a list such as "A:1-29,60-121,C": a chain holds until the
-// next one, a chain alone is all of it, and ranges before any chain are in every chain.
+// Which atoms `selection` takes: see io/selection.h.
 absl::StatusOr<std::vector<bool>> SelectAtoms(const std::vector<io::Atom>& atoms,
-                                              const std::string& ranges);
+                                              const std::string& selection);
 
 // The atoms in the map's frame. `origins` are the places that the model's own origin might have
 // there; the one that puts the most atoms into density is taken. `name` is for messages.

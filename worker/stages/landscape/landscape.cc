@@ -28,7 +28,7 @@ absl::StatusOr<particles::ParticleSet> ParticlesOf(const LandscapeOptions& optio
   THAW_ASSIGN_OR_RETURN(
       particles::ParticleSet set,
       particles::Intake(options.particle_input(), context, {.poses_for = "thaw landscape"}));
-  const int64_t listed = particles::AllRows(set.table).size();
+  const int64_t listed = set.table.rows.size();
   if (listed != rows) {
     return io::BadInput(options.coordinates(), "has ", rows, " rows, but ", set.file, " has ",
                         listed, " particles; they must correspond one to one");

@@ -5,6 +5,10 @@
 // Stages see plain images: all have the batch's box and pixel size, and each is modelled by its Ctf
 // and Pose alone (plain_image.h says how), as physics/ctf.h and physics/pose.h describe. The
 // contrast may have either sign, and images are not normalised.
+//
+// An image that had to be unzipped, resampled or cropped goes into the worker's cache
+// (image_cache.h). Crops are kept at 128 pixels or the next multiple of 64, so that stages with
+// different bands share them. The cache changes no value.
 
 #include <cstdint>
 #include <string>
@@ -32,13 +36,14 @@ struct Batch {
   // The rest is for the loader.
   std::string table;
   bool is_bare_stack = false;
+  int uncropped_box_pixels = 0;
   std::vector<std::string> stacks;
   std::vector<io::OpticsGroup> groups;
   std::vector<io::ParticleRow> rows;  // Their `stack` and `group` index the lists above.
 
   int size() const { return row_numbers.size(); }
 };
-THAW_FIELDS(Batch, box, pixel, row_numbers, table, is_bare_stack, stacks, groups, rows)
+THAW_FIELDS(Batch, box, pixel, row_numbers, table, is_bare_stack, uncropped, stacks, groups, rows)
 
 struct Particle {
   int64_t row = 0;           // In the table, from 0.

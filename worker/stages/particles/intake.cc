@@ -204,6 +204,8 @@ absl::StatusOr<io::ParticleTable> ReadTable(const ParticleOptions& options, cons
     THAW_ASSIGN_OR_RETURN(table, WithPoses(table, file, ctf, supplied));
   }
 
+  if (options.has_half()) THAW_RETURN_IF_ERROR(io::KeepHalf(options.half() - 1, table));
+
   if (!needs.poses_for.empty() && table.first_row_without_angles) {
     if (table.cs != nullptr)
       return io::LacksField(name,
@@ -232,7 +234,14 @@ absl::StatusOr<ParticleSet> Intake(const ParticleOptions& options, TaskContext& 
   THAW_ASSIGN_OR_RETURN(const std::set<Sampling> samplings,
                         CheckStacks(set.file, set.table, context));
   THAW_RETURN_IF_ERROR(ChooseGrid(samplings, set));
+  set.uncropped_box_pixels = set.box_pixels;
   return set;
+}
+
+void Crop(int box_pixels, ParticleSet& set) {
+  if (box_pixels >= set.box_pixels) return;
+  set.pixel_angstrom *= 1.0 * set.box_pixels / box_pixels;
+  set.box_pixels = box_pixels;
 }
 
 absl::Status RequireListedStacks(const ParticleOptions& options, TaskContext& context) {
@@ -244,6 +253,7 @@ absl::Status RequireListedStacks(const ParticleOptions& options, TaskContext& co
 std::vector<int64_t> AllRows(const io::ParticleTable& table) {
   std::vector<int64_t> rows(table.rows.size());
   std::iota(rows.begin(), rows.end(), 0);
+  std::erase_if(rows, [&](int64_t row) { return !table.Keeps(row); });
   return rows;
 }
 
@@ -274,7 +284,8 @@ Batch MakeBatch(const ParticleSet& set, std::span<const int64_t> rows) {
               .pixel_angstrom = set.pixel_angstrom,
               .row_numbers = {rows.begin(), rows.end()},
               .table = set.file,
-              .is_bare_stack = table.is_bare_stack};
+              .is_bare_stack = table.is_bare_stack,
+              .uncropped_box_pixels = set.uncropped_box_pixels};
   std::map<int, int> stacks;
   std::map<int, int> groups;
   for (const int64_t number : rows) {

@@ -40,6 +40,7 @@ struct ParticleSet {
   int box_pixels = 0;
   double pixel_angstrom = 0;
   std::vector<std::string> notes;  // For TaskContext::Warn.
+  int uncropped_box_pixels = 0;    // Over the same view.
 };
 
 // The table alone, as a last task needs it for its output. Reads no image.
@@ -53,7 +54,12 @@ absl::Status RequireListedStacks(const ParticleOptions& options, TaskContext& co
 absl::StatusOr<ParticleSet> Intake(const ParticleOptions& options, TaskContext& context,
                                    const Needs& needs = {});
 
-// Row numbers count from 0, and these lists ascend.
+// Has the images loaded with only `box_pixels` a side, over the same view, by cropping their
+// transforms. Does nothing if they have no more than that. White noise keeps its variance, so
+// the signal grows with the pixel. Stages that crop share what was read: see batch.h.
+void Crop(int box_pixels, ParticleSet& set);
+
+// Row numbers count from 0, and these lists ascend. They lack the rows that --half leaves out.
 std::vector<int64_t> AllRows(const io::ParticleTable& table);
 // All rows but those that repeat an earlier row's image, as after symmetry expansion.
 std::vector<int64_t> DistinctRows(const io::ParticleTable& table);

@@ -75,7 +75,9 @@ std::vector<Column> PoseColumns(const io::ParticleTable& table,
 }
 
 std::string EncodeStar(const io::ParticleTable& table, std::span<const Column> columns) {
-  return EncodeStar(table, columns, AllRows(table));
+  std::vector<int64_t> rows(table.rows.size());
+  std::iota(rows.begin(), rows.end(), 0);
+  return EncodeStar(table, columns, rows);
 }
 
 std::string EncodeStar(const io::ParticleTable& table, std::span<const Column> columns,

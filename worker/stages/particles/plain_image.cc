@@ -106,13 +106,16 @@ ImageRestorer::ImageRestorer(const io::OpticsGroup& group, int stored_box_pixels
       box_(box_pixels),
       pixel_angstrom_(pixel_angstrom) {
   const io::Matrix2& m = group.aberrations.magnification;
-  resamples_ = stored_box_ != box_ || !io::Agree(pixel_angstrom, group.pixel_angstrom) ||
-               std::max({std::abs(m[0] - 1), std::abs(m[1]), std::abs(m[2]), std::abs(m[3] - 1)}) >
-                   kNegligibleDistortion;
+  const bool distorted = std::max({std::abs(m[0] - 1), std::abs(m[1]), std::abs(m[2]),
+                                   std::abs(m[3] - 1)}) > kNegligibleDistortion;
+  only_crops_ = !distorted && stored_box_ > box_ &&
+                io::Agree(box_ * pixel_angstrom, stored_box_ * group.pixel_angstrom);
+  resamples_ = !only_crops_ && (distorted || stored_box_ != box_ ||
+                                !io::Agree(pixel_angstrom, group.pixel_angstrom));
   const io::ZernikeSum odd = io::ZernikeSum::Odd(group.aberrations);
   const bool filtered = group.filter != io::CtfFilter::kNone;
-  if (resamples_ || filtered || !odd.empty()) fft_.emplace(box_);
-  if (resamples_ && filtered) stored_fft_.emplace(stored_box_);
+  if (only_crops_ || resamples_ || filtered || !odd.empty()) fft_.emplace(box_);
+  if (only_crops_ || (resamples_ && filtered)) stored_fft_.emplace(stored_box_);
   if (resamples_) {
     // What lies outside the new box would wrap round into it.
     const double reach = box_ * pixel_angstrom / group.pixel_angstrom / 2;
@@ -147,8 +150,10 @@ void ImageRestorer::Restore(const Ctf& ctf, std::vector<float>& image) const {
     image = stored_fft_->Inverse(std::move(stored));
     scale /= stored_box_ * stored_box_;
   }
-  HalfSpectrum spectrum = resamples_ ? Resample(image) : fft_->Forward(image);
+  HalfSpectrum spectrum =
+      resamples_ ? Resample(image) : (only_crops_ ? stored_fft_ : fft_)->Forward(image);
   if (!resamples_ && filtered) UndoFilter(ctf, spectrum);
+  if (only_crops_) spectrum = Cropped(spectrum);
   for (size_t i = 0; i < unphase_.size(); ++i) spectrum.values[i] *= unphase_[i];
   image = fft_->Inverse(std::move(spectrum));
   for (float& value : image) value = scale * value + mean;
@@ -170,6 +175,13 @@ void ImageRestorer::UndoFilter(const Ctf& ctf, HalfSpectrum& spectrum) const {
   std::vector<float> sines(spectrum.values.size());
   ForEachFrequency(stored_box_, [&](int i, int x, int y) { sines[i] = std::sin(phase(x, y)); });
   DivideByCtf(sines, spectrum);
+}
+
+HalfSpectrum ImageRestorer::Cropped(const HalfSpectrum& stored) const {
+  const float gain = 1.0F * box_ / stored_box_;
+  HalfSpectrum spectrum(box_);
+  ForEachFrequency(box_, [&](int i, int x, int y) { spectrum.values[i] = gain * stored(x, y); });
+  return spectrum;
 }
 
 HalfSpectrum ImageRestorer::Resample(const std::vector<float>& image) const {

@@ -5,6 +5,7 @@
 // 1. A phase flip is undone, and so is a premultiplication.
 // 2. If the box, pixel size or magnification differs, the image's transform is evaluated at the
 //    frequencies of the common grid, to about 0.1%. White noise keeps its variance.
+//    Over the same view, and without magnification, that is an exact crop.
 // 3. The odd phase, which includes beam tilt, is removed.
 //
 // Even Zernike terms go into the Ctf instead.
@@ -29,11 +30,14 @@ class ImageRestorer {
     return io::Magnified(stated, group_.aberrations.magnification);
   }
 
+  bool changes_images() const { return fft_.has_value(); }
+
   // `ctf` is the plain one.
   void Restore(const Ctf& ctf, std::vector<float>& image) const;
 
  private:
   void UndoFilter(const Ctf& ctf, HalfSpectrum& spectrum) const;
+  HalfSpectrum Cropped(const HalfSpectrum& stored) const;
   HalfSpectrum Resample(const std::vector<float>& image) const;
 
   io::OpticsGroup group_;
@@ -41,6 +45,7 @@ class ImageRestorer {
   int stored_box_, box_;
   double pixel_angstrom_;
   bool resamples_;
+  bool only_crops_;
   int padded_box_ = 0;
   // Each is there only if needed.
   std::optional<ImageFft> stored_fft_, padded_fft_, fft_;

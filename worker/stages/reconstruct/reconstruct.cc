@@ -32,7 +32,7 @@ absl::Status Intake(const ReconstructOptions& options, TaskContext& context) {
                                 .keep_halves = true};
   THAW_ASSIGN_OR_RETURN(Task volumes,
                         VolumesTask(options.particle_input(), set, Consensus(set, settings)));
-  const Plan plan{std::ssize(set.table.rows), set.table.has_half_sets};
+  const Plan plan{std::ssize(particles::AllRows(set.table)), set.table.has_half_sets};
   context.Fork({std::move(volumes)}, Task("reconstruct.write", options, {{"plan", Pack(plan)}}));
   return absl::OkStatus();
 }

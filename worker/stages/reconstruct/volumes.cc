@@ -65,7 +65,8 @@ std::vector<Shard> CutIntoShards(const particles::ParticleSet& set, const Volume
   std::vector<Weight> weights;
   for (int volume = 0; volume < group.volumes; ++volume) {
     for (const Member& member : request.volumes[group.first_volume + volume]) {
-      if (member.weight > 0) weights.push_back({member.row, volume, member.weight});
+      if (member.weight > 0 && set.table.Keeps(member.row))
+        weights.push_back({member.row, volume, member.weight});
     }
   }
   std::ranges::stable_sort(weights, {}, &Weight::particle);

@@ -178,6 +178,7 @@ absl::Status Select(const SelectOptions& options, TaskContext& context) {
   std::vector<int64_t> rows;
   int64_t left_out = 0;
   for (int64_t row = 0; row < total; ++row) {
+    if (!table.Keeps(row)) continue;
     if (std::ranges::any_of(criteria,
                             [&](const Criterion& one) { return std::isnan(one.values[row]); })) {
       ++left_out;

@@ -66,8 +66,8 @@ absl::StatusOr<Work> PlanWork(const LikelihoodOptions& options, TaskContext& con
 
   // To count one image as several would make the error bars too narrow.
   const std::vector<int64_t> rows = particles::DistinctRows(table);
-  if (rows.size() < table.rows.size()) {
-    plan.notes.push_back(absl::StrCat(set.file, ": ", table.rows.size() - rows.size(),
+  if (const size_t kept = particles::AllRows(table).size(); rows.size() < kept) {
+    plan.notes.push_back(absl::StrCat(set.file, ": ", kept - rows.size(),
                                       " rows repeat an earlier row's image, and were left out"));
   }
   std::mt19937_64 random(settings.seed);

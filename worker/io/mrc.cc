@@ -18,7 +18,7 @@ namespace {
 constexpr int kHeaderBytes = 1024;
 constexpr int kLargestMapSize = 1024;
 constexpr double kMostVoxelRatio = 4;  // Beyond it, a faulty header is likelier than such a grid.
-constexpr int kMostLabels = 10;
+constexpr int kMostMrcLabels = 10;
 constexpr int kLabelBytes = 80;
 
 // Positions in the header, in four-byte words.
@@ -341,7 +341,7 @@ std::string EncodeMrcStack(std::span<const float> images, int box_pixels, double
 }
 
 void SetMrcLabels(std::span<const std::string> labels, std::string& bytes) {
-  const int count = std::min<int>(labels.size(), kMostLabels);
+  const int count = std::min<int>(labels.size(), kMostMrcLabels);
   bytes[4 * kLabelCount] = static_cast<char>(count);
   for (int i = 0; i < count; ++i) {
     std::string label = labels[i];
@@ -354,7 +354,7 @@ absl::StatusOr<std::vector<std::string>> ReadMrcLabels(const FileHandle& file) {
   THAW_ASSIGN_OR_RETURN(const std::string bytes, ReadUnzippedStart(file, kHeaderBytes));
   std::vector<std::string> labels;
   if (bytes.size() < kHeaderBytes || bytes.compare(4 * kMapWord, 3, "MAP") != 0) return labels;
-  for (int i = 0; i < kMostLabels; ++i) {
+  for (int i = 0; i < kMostMrcLabels; ++i) {
     const std::string label = bytes.substr(4 * kLabels + i * kLabelBytes, kLabelBytes);
     const size_t last = label.find_last_not_of(std::string_view(" \0", 2));
     if (last != std::string::npos) labels.push_back(label.substr(0, last + 1));

@@ -31,7 +31,7 @@ void Nuts(benchmark::State& state) {
   while (state.KeepRunning()) {
     ++settings.seed;
     const Sample sample =
-        SampleByNuts(logs, state.range(1), settings, [](double) { return true; }).value();
+        SampleByNuts(logs, PathPrior(state.range(1)), settings, [](double) { return true; }).value();
     ess += Worst(sample.diagnostics).bulk_ess;
     gradients += sample.evaluations;
     moves_kept += sample.moves_kept;

@@ -16,19 +16,6 @@ constexpr double kBarrierCredibility = 0.95;
 constexpr double kEmptyParticles = 3;
 constexpr int kMinSplinePoints = 200;
 
-Draws Populations(Draws draws) {
-  for (std::vector<double>& chain : draws.chains) {
-    for (size_t first = 0; first < chain.size(); first += draws.quantities) {
-      const std::span profile = std::span(chain).subspan(first, draws.quantities);
-      const double lowest = std::ranges::min(profile);
-      for (double& value : profile) value = std::exp(lowest - value);
-      const double total = std::reduce(profile.begin(), profile.end());
-      for (double& value : profile) value /= total;
-    }
-  }
-  return draws;
-}
-
 // Both ends count.
 int Lowest(std::span<const double> profile, int first, int last) {
   return std::min_element(&profile[first], &profile[last] + 1) - profile.data();
@@ -74,6 +61,19 @@ std::vector<int> FindWells(const Draws& profiles, std::span<const double> mean) 
 }
 
 }  // namespace
+
+Draws Populations(Draws draws) {
+  for (std::vector<double>& chain : draws.chains) {
+    for (size_t first = 0; first < chain.size(); first += draws.quantities) {
+      const std::span profile = std::span(chain).subspan(first, draws.quantities);
+      const double lowest = std::ranges::min(profile);
+      for (double& value : profile) value = std::exp(lowest - value);
+      const double total = std::reduce(profile.begin(), profile.end());
+      for (double& value : profile) value /= total;
+    }
+  }
+  return draws;
+}
 
 Estimate Summarise(std::vector<double> draws) {
   return {std::reduce(draws.begin(), draws.end()) / draws.size(), Quantile(draws, 0.05),

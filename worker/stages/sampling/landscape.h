@@ -16,6 +16,9 @@ struct Estimate {
 
 Estimate Summarise(std::vector<double> draws);
 
+// Turns draws of G into draws of the populations.
+Draws Populations(Draws draws);
+
 struct Node {
   double s;  // Along the path, from 0 to 1.
   Estimate energy_kt;

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "absl/strings/str_format.h"
 #include "worker/stages/sampling/profile_likelihood.h"
 #include "worker/stages/sampling/random.h"
 #include "worker/stages/sampling/sampler.h"
@@ -72,6 +73,14 @@ absl::StatusOr<Sample> SampleByMetropolis(std::span<const double> logs, int node
   sample.acceptance = 1.0 * accepted / sample.evaluations;
   sample.profiles.ZeroLowestMean();
   sample.diagnostics = Diagnose(sample.profiles);
+  if (const double rhat = Worst(sample.diagnostics).rhat; rhat > kMaxMetropolisRhat) {
+    return absl::AbortedError(absl::StrFormat(
+        "sampling did not converge in %d steps per chain: the largest R-hat is %.2f (at most "
+        "%.1f). "
+        "Raise --metropolis-steps, or use --sampler nuts: on weak data the paper's prior lets the "
+        "chains drift apart however long they run",
+        settings.steps, rhat, kMaxMetropolisRhat));
+  }
   return sample;
 }
 

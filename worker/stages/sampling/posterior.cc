@@ -1,7 +1,8 @@
 #include "worker/stages/sampling/posterior.h"
 
 #include <cmath>
-#include <numbers>
+
+#include "worker/stages/sampling/nuts.h"
 
 namespace thaw::sampling {
 namespace {
@@ -42,12 +43,14 @@ double LogHyperprior(const Array3d& scales, Array3d& gradient) {
 }
 
 // By expectation-maximisation, stopped early so that they stay smooth. No node is left empty.
-ArrayXd RoughPopulations(const Mixture& mixture) {
-  ArrayXd populations = ArrayXd::Constant(mixture.components(), 1.0 / mixture.components());
+ArrayXd RoughPopulations(const Mixture& mixture, const ArrayXd& prior_mean) {
+  ArrayXd populations = (prior_mean.minCoeff() - prior_mean).exp().max(1e-12);
+  populations /= populations.sum();
+  const ArrayXd spare_particles = 0.1 * std::min(mixture.components(), 20) * populations;
   for (int iteration = 0; iteration < kStartIterations; ++iteration) {
     const Eigen::ArrayXf weights = populations.cast<float>();
     mixture.Evaluate(Span(weights), Span(populations));
-    populations = (populations + 0.1) / (populations + 0.1).sum();
+    populations = (populations + spare_particles) / (populations + spare_particles).sum();
   }
   return populations;
 }
@@ -68,21 +71,15 @@ MatrixXd Information(std::span<const double> logs, const ArrayXd& populations) {
 
 }  // namespace
 
-Posterior::Posterior(std::span<const double> logs, int nodes)
-    : likelihood_(logs, nodes),
-      terms_(nodes - 1),
-      basis_(nodes, terms_),
-      squared_frequencies_(terms_) {
-  const ArrayXd s = ArrayXd::LinSpaced(nodes, 0, 1);
-  for (int j = 0; j < terms_; ++j) {
-    const double frequency = 2 * terms_ * std::sin(std::numbers::pi * j / (2 * terms_));
-    squared_frequencies_[j] = frequency * frequency;
-    basis_.col(j) = s - 0.5;
-    if (j > 0) basis_.col(j) = std::numbers::sqrt2 / frequency * (std::numbers::pi * j * s).sin();
-  }
-
-  const ArrayXd populations = RoughPopulations(likelihood_.mixture());
-  const MatrixXd information = basis_.transpose() * Information(logs, populations) * basis_;
+Posterior::Posterior(std::span<const double> logs, const Prior& given)
+    : likelihood_(logs, given.nodes()),
+      terms_(given.terms()),
+      mean_(Eigen::Map<const VectorXd>(given.mean_kt.data(), given.nodes())),
+      basis_(Eigen::Map<const MatrixXd>(given.basis.data(), given.nodes(), terms_)),
+      squared_frequencies_(Eigen::Map<const ArrayXd>(given.frequencies.data(), terms_).square()) {
+  const ArrayXd populations = RoughPopulations(likelihood_.mixture(), mean_);
+  const MatrixXd seen = basis_.transpose() * Information(logs, populations);
+  const MatrixXd information = seen * basis_;
   information_ = information.diagonal();
 
   start_.resize(terms_ + 3);
@@ -90,14 +87,12 @@ Posterior::Posterior(std::span<const double> logs, int nodes)
   start_.tail<3>() = typical.log();
   const ArrayXd prior = PriorPrecisions(typical);
   const VectorXd spreads = (prior + information_).rsqrt();
-  // The terms' steps are orthogonal, so the rough profile's steps give its coefficients.
-  const VectorXd steps = (populations.head(terms_) / populations.tail(terms_)).log();
-  const MatrixXd step_basis = basis_.bottomRows(terms_) - basis_.topRows(terms_);
-  const ArrayXd coefficients = terms_ * step_basis.transpose() * steps;
-  start_.head(terms_) = coefficients * information_ * spreads.array();
-
   MatrixXd precision = information;
   precision.diagonal() += prior.matrix();
+  const MatrixXd factor = FactorFromPrecision(precision);
+  const VectorXd pull = seen * (-populations.log().matrix() - mean_);
+  const VectorXd coefficients = factor * (factor.transpose() * pull);
+  start_.head(terms_) = coefficients.cwiseQuotient(spreads);
   start_precision_ = kStartScalePrecision * MatrixXd::Identity(terms_ + 3, terms_ + 3);
   start_precision_.topLeftCorner(terms_, terms_) =
       spreads.asDiagonal() * precision * spreads.asDiagonal();
@@ -112,7 +107,7 @@ ArrayXd Posterior::PriorPrecisions(const Array3d& scales) const {
 
 VectorXd Posterior::Profile(const VectorXd& x) const {
   const ArrayXd spreads = (PriorPrecisions(PriorScales(x)) + information_).rsqrt();
-  ArrayXd profile = basis_ * (spreads * x.head(terms_).array()).matrix();
+  ArrayXd profile = mean_ + basis_ * (spreads * x.head(terms_).array()).matrix();
   profile -= profile.minCoeff();
   return profile + std::log((-profile).exp().sum());
 }
@@ -125,7 +120,7 @@ double Posterior::LogDensity(const ProfileLikelihood& likelihood, const VectorXd
   const ArrayXd spreads = (prior + information_).rsqrt();
   const ArrayXd z_precision = prior * spreads.square();
 
-  const VectorXd profile = basis_ * (spreads * z).matrix();
+  const VectorXd profile = mean_ + basis_ * (spreads * z).matrix();
   VectorXd by_profile(profile.size());
   const double log_likelihood = likelihood(Span(profile), Span(by_profile));
   const double log_prior = (z_precision.log() - z_precision * z.square()).sum() / 2;

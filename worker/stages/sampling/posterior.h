@@ -1,19 +1,8 @@
 #pragma once
 
-// The posterior over profiles G(s), in kT, at M evenly spaced nodes from s = 0 to 1.
+// The posterior over the free energies G of the nodes, in kT, under the prior of prior.h.
 //
-// Prior. G is the sum of a smooth curve and a random walk. Both are Gaussian, with independent
-// terms
-//
-//   G(s) = c_0 (s − ½) + Σ_{j=1}^{M−2} c_j √2 sin(π j s) / ω_j,    ω_j = 2 (M−1) sin(π j / 2(M−1))
-//   c_j ~ Normal(0, v_j),    v_j = a² ((1 + Ω² ℓ²) / (1 + ω_j² ℓ²))² + w²
-//
-// The curve's slope stays correlated over a length ℓ of the path, and has the amplitude a at the
-// frequency Ω of a typical well. The walk takes steps of w √(node spacing); it stands for detail
-// that the images cannot resolve, without which the intervals miss sharp profiles. None of a, ℓ and
-// w refers to the nodes, so more nodes only add finer terms. All three are inferred.
-//
-// Coordinates. The sampler sees x = (z_0 … z_{M−2}, log a, log ℓ, log w), with
+// Coordinates. The sampler sees x = (z_0, z_1 …, log a, log ℓ, log w), with
 // c_j = z_j / √(1/v_j + h_j) and h_j the data's information on c_j. Each z_j then has a spread near
 // one under any prior, for the coarse terms that the data fix and the fine ones that they leave
 // alone, so there is no funnel. The h_j affect only the speed.
@@ -21,6 +10,7 @@
 #include <Eigen/Core>
 #include <span>
 
+#include "worker/stages/sampling/prior.h"
 #include "worker/stages/sampling/profile_likelihood.h"
 
 namespace thaw::sampling {
@@ -29,7 +19,7 @@ namespace thaw::sampling {
 class Posterior {
  public:
   // `logs` is particles × nodes, as Mixture takes it.
-  Posterior(std::span<const double> logs, int nodes);
+  Posterior(std::span<const double> logs, const Prior& prior);
 
   const ProfileLikelihood& likelihood() const { return likelihood_; }
 
@@ -52,6 +42,7 @@ class Posterior {
 
   ProfileLikelihood likelihood_;
   int terms_;
+  Eigen::VectorXd mean_;
   Eigen::MatrixXd basis_;  // Nodes × terms.
   Eigen::ArrayXd squared_frequencies_;
   Eigen::ArrayXd information_;

@@ -12,13 +12,14 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-std::string ProfileCsv(const Sample& sample, const Landscape& landscape) {
-  std::string csv = "node,s,mean,q05,q95,population,rhat,ess\n";
+std::string ProfileCsv(const Sample& sample, const Landscape& landscape, const EnergyUnit& unit) {
+  std::string csv = "node,s,mean,q05,q95,population,rhat,ess" + KcalHeader(unit) + "\n";
   for (size_t m = 0; m < landscape.nodes.size(); ++m) {
     const auto& [s, energy, population] = landscape.nodes[m];
-    absl::StrAppendFormat(&csv, "%d,%.6f,%.6f,%.6f,%.6f,%.8g,%.6f,%.1f\n", m, s,
+    absl::StrAppendFormat(&csv, "%d,%.6f,%.6f,%.6f,%.6f,%.8g,%.6f,%.1f%s\n", m, s,
                           std::max(0.0, energy.mean), energy.q05, energy.q95, population.mean,
-                          sample.diagnostics[m].rhat, sample.diagnostics[m].bulk_ess);
+                          sample.diagnostics[m].rhat, sample.diagnostics[m].bulk_ess,
+                          KcalCells(energy, unit));
   }
   return csv;
 }
@@ -30,46 +31,6 @@ std::string SplineCsv(const Curves& curves) {
                           curves.q95[i]);
   }
   return csv;
-}
-
-std::string DrawsNpy(const Draws& draws) {
-  std::vector<double> values;
-  for (const std::vector<double>& chain : draws.chains) {
-    values.insert(values.end(), chain.begin(), chain.end());
-  }
-  return io::EncodeNpy(values, {std::ssize(draws.chains), draws.length(), draws.quantities});
-}
-
-Json ToJson(const Estimate& estimate) {
-  return {{"mean", estimate.mean}, {"q05", estimate.q05}, {"q95", estimate.q95}};
-}
-
-// NUTS returns nothing else.
-bool Converged(const Sample& sample) {
-  return Worst(sample.diagnostics).rhat <= kMaxMetropolisRhat;
-}
-
-Json SamplingSummary(const Sample& sample) {
-  const Diagnostics worst = Worst(sample.diagnostics);
-  Json json = {{"sampler", sample.by_nuts() ? "nuts" : "metropolis"},
-               {"converged", Converged(sample)},
-               {"chains", sample.profiles.chains.size()},
-               {"draws_per_chain", sample.profiles.length()},
-               {"max_rhat", worst.rhat},
-               {"min_bulk_ess", worst.bulk_ess},
-               {"min_tail_ess", worst.tail_ess},
-               {"acceptance", sample.acceptance},
-               {"likelihood_evaluations", sample.evaluations}};
-  if (!sample.by_nuts()) return json;
-  json["warm_up_draws_per_chain"] = sample.warm_up_draws;
-  json["step_size"] = sample.step_size;
-  json["moves_kept"] = sample.moves_kept;
-  json["divergences"] = sample.divergences;
-  int index = 0;
-  for (const char* scale : {"amplitude_kt", "length", "walk_kt"}) {
-    json["prior"][scale] = ToJson(Summarise(sample.prior.Column(index++)));
-  }
-  return json;
 }
 
 Json ProfileSummary(const Landscape& landscape, int64_t particles, int64_t particles_left_out) {
@@ -112,21 +73,15 @@ std::vector<std::string> Warnings(const Sample& sample, const Landscape& landsca
     warnings.push_back(absl::StrFormat("%d of %d trajectories diverged.", sample.divergences,
                                        sample.profiles.total()));
   }
-  if (!Converged(sample)) {
-    warnings.insert(
-        warnings.begin(),
-        absl::StrFormat("NOT CONVERGED: the largest R-hat is %.2f, above the paper's limit of "
-                        "%.1f. Its prior lets "
-                        "the chains drift apart. Do not rely on this profile; use --sampler nuts.",
-                        Worst(sample.diagnostics).rhat, kMaxMetropolisRhat));
-  } else if (!sample.by_nuts()) {
+  if (!sample.by_nuts()) {
     warnings.emplace_back(
         "The paper's prior is improper: on weak data the profile drifts, however good R-hat is.");
   }
   return warnings;
 }
 
-void Conclude(const Sample& sample, const Landscape& landscape, TaskContext& context) {
+void Conclude(const Sample& sample, const Landscape& landscape, const EnergyUnit& unit,
+              TaskContext& context) {
   for (size_t i = 0; i < landscape.wells.size(); ++i) {
     const Well& well = landscape.wells[i];
     context.Conclude(absl::StrFormat("Well at s = %.2f holds %s of the particles",
@@ -134,29 +89,81 @@ void Conclude(const Sample& sample, const Landscape& landscape, TaskContext& con
                                      FormatEstimate(well.population, 1, "%", 100)));
     if (i == landscape.barriers.size()) break;
     const Barrier& barrier = landscape.barriers[i];
-    context.Conclude(absl::StrFormat("Barrier at s = %.2f is %s forward and %s back",
-                                     landscape.nodes[barrier.node].s,
-                                     FormatEstimate(barrier.forward_kt, 2, " kT"),
-                                     FormatEstimate(barrier.backward_kt, 2, " kT")));
+    context.Conclude(absl::StrFormat(
+        "Barrier at s = %.2f is %s forward and %s back", landscape.nodes[barrier.node].s,
+        FormatEnergy(barrier.forward_kt, unit), FormatEnergy(barrier.backward_kt, unit)));
   }
-  const Diagnostics worst = Worst(sample.diagnostics);
-  context.Conclude(
-      absl::StrFormat("Intervals are 90%%; the largest R-hat is %.3f and the smallest ESS %.0f",
-                      worst.rhat, std::min(worst.bulk_ess, worst.tail_ess)));
+  context.Conclude(ConvergenceLine(sample));
 }
 
 }  // namespace
 
+std::string DrawsNpy(const Draws& draws, std::vector<int64_t> node_shape) {
+  std::vector<double> values;
+  for (const std::vector<double>& chain : draws.chains) {
+    values.insert(values.end(), chain.begin(), chain.end());
+  }
+  node_shape.insert(node_shape.begin(), {std::ssize(draws.chains), draws.length()});
+  return io::EncodeNpy(values, node_shape);
+}
+
+Json ToJson(const Estimate& estimate) {
+  return {{"mean", estimate.mean}, {"q05", estimate.q05}, {"q95", estimate.q95}};
+}
+
+Json SamplingSummary(const Sample& sample, const EnergyUnit& unit) {
+  const Diagnostics worst = Worst(sample.diagnostics);
+  Json json = {{"sampler", sample.by_nuts() ? "nuts" : "metropolis"},
+               {"converged", true},
+               {"chains", sample.profiles.chains.size()},
+               {"draws_per_chain", sample.profiles.length()},
+               {"max_rhat", worst.rhat},
+               {"min_bulk_ess", worst.bulk_ess},
+               {"min_tail_ess", worst.tail_ess},
+               {"acceptance", sample.acceptance},
+               {"likelihood_evaluations", sample.evaluations}};
+  if (unit.temperature_kelvin) {
+    json["temperature_kelvin"] = *unit.temperature_kelvin;
+    json["kcal_per_mol_per_kt"] = unit.per_kt;
+  }
+  if (!sample.by_nuts()) return json;
+  json["warm_up_draws_per_chain"] = sample.warm_up_draws;
+  json["step_size"] = sample.step_size;
+  json["moves_kept"] = sample.moves_kept;
+  json["divergences"] = sample.divergences;
+  int index = 0;
+  for (const char* scale : {"amplitude_kt", "length", "walk_kt"}) {
+    json["prior"][scale] = ToJson(Summarise(sample.prior.Column(index++)));
+  }
+  return json;
+}
+
+std::string ConvergenceLine(const Sample& sample) {
+  const Diagnostics worst = Worst(sample.diagnostics);
+  return absl::StrFormat("Intervals are 90%%; the largest R-hat is %.3f and the smallest ESS %.0f",
+                         worst.rhat, std::min(worst.bulk_ess, worst.tail_ess));
+}
+
+std::string KcalHeader(const EnergyUnit& unit) {
+  return unit.temperature_kelvin ? ",mean_kcal_per_mol,q05_kcal_per_mol,q95_kcal_per_mol" : "";
+}
+
+std::string KcalCells(const Estimate& energy_kt, const EnergyUnit& unit) {
+  if (!unit.temperature_kelvin) return "";
+  return absl::StrFormat(",%.6f,%.6f,%.6f", unit.per_kt * std::max(0.0, energy_kt.mean),
+                         unit.per_kt * energy_kt.q05, unit.per_kt * energy_kt.q95);
+}
+
 void WriteResults(const Sample& sample, int64_t particles, int64_t particles_left_out,
-                  const Handover& handover, TaskContext& context) {
+                  const EnergyUnit& unit, const Handover& handover, TaskContext& context) {
   const Landscape landscape = DescribeLandscape(sample.profiles, particles);
-  context.Result("profile.csv", Blob(ProfileCsv(sample, landscape)));
+  context.Result("profile.csv", Blob(ProfileCsv(sample, landscape, unit)));
   context.Result("spline.csv", Blob(SplineCsv(SplineCurves(landscape))));
-  context.Result("draws.npy", Blob(DrawsNpy(sample.profiles)));
+  context.Result("draws.npy", Blob(DrawsNpy(sample.profiles, {sample.profiles.quantities})));
 
   const std::vector<std::string> warnings = Warnings(sample, landscape, particles);
   std::vector<report::Section> sections = {
-      ProfileSection(sample, landscape, particles, handover.model_names, warnings),
+      ProfileSection(sample, landscape, particles, unit, handover.model_names, warnings),
       ConvergenceSection(sample, landscape)};
   sections.insert(sections.end(), handover.sections.begin(), handover.sections.end());
   const std::string subtitle =
@@ -166,9 +173,9 @@ void WriteResults(const Sample& sample, int64_t particles, int64_t particles_lef
   const Json likelihood = Json::parse(handover.summary_json);
   if (!likelihood.empty()) context.Summarize("likelihood", likelihood);
   context.Summarize("profile", ProfileSummary(landscape, particles, particles_left_out));
-  context.Summarize("sampling", SamplingSummary(sample));
+  context.Summarize("sampling", SamplingSummary(sample, unit));
   for (const std::string& warning : warnings) context.Warn(warning);
-  Conclude(sample, landscape, context);
+  Conclude(sample, landscape, unit, context);
 }
 
 }  // namespace thaw::sampling

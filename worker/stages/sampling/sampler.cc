@@ -40,14 +40,14 @@ constexpr double kMaxPriorRhat = 1.05;
 
 class NutsRun {
  public:
-  NutsRun(std::span<const double> logs, int nodes, const NutsSettings& settings,
+  NutsRun(std::span<const double> logs, const Prior& prior, const NutsSettings& settings,
           const Progress& progress)
       : logs_(logs),
-        posterior_(logs, nodes),
+        posterior_(logs, prior),
         settings_(settings),
         progress_(progress),
         factor_(FactorFromPrecision(posterior_.start_precision())) {
-    sample_.profiles.quantities = nodes;
+    sample_.profiles.quantities = prior.nodes();
     sample_.prior.quantities = 3;
     sample_.step_size = 0.5 / std::pow(factor_.rows(), 0.25);
     for (int index = 0; index < settings.chains; ++index) {
@@ -230,9 +230,9 @@ class NutsRun {
 
 }  // namespace
 
-absl::StatusOr<Sample> SampleByNuts(std::span<const double> logs, int nodes,
+absl::StatusOr<Sample> SampleByNuts(std::span<const double> logs, const Prior& prior,
                                     const NutsSettings& settings, const Progress& progress) {
-  THAW_ASSIGN_OR_RETURN(Sample sample, NutsRun(logs, nodes, settings, progress).Run());
+  THAW_ASSIGN_OR_RETURN(Sample sample, NutsRun(logs, prior, settings, progress).Run());
   sample.profiles.ZeroLowestMean();
   return sample;
 }

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "worker/stages/sampling/diagnostics.h"
 #include "worker/stages/sampling/draws.h"
+#include "worker/stages/sampling/prior.h"
 
 namespace thaw::sampling {
 
@@ -22,7 +23,7 @@ struct Sample {
   std::vector<Diagnostics> diagnostics;
 
   // From NUTS only.
-  Draws prior;  // Of its scales a, ℓ and w: see posterior.h.
+  Draws prior;  // Of its scales a, ℓ and w: see prior.h.
   int divergences = 0;
   int warm_up_draws = 0;  // Per chain.
   double step_size = 0;
@@ -45,7 +46,7 @@ struct NutsSettings {
 
 // `logs` is particles × nodes, with two nodes or more; each row has a finite maximum and no NaN.
 // Samples until every node has converged. kAborted, saying what fell short, if they do not.
-absl::StatusOr<Sample> SampleByNuts(std::span<const double> logs, int nodes,
+absl::StatusOr<Sample> SampleByNuts(std::span<const double> logs, const Prior& prior,
                                     const NutsSettings& settings, const Progress& progress);
 
 inline constexpr double kMaxMetropolisRhat = 1.1;  // The paper's criterion.
@@ -56,8 +57,8 @@ struct MetropolisSettings {
   uint64_t seed;
 };
 
-// The scheme and the prior of Giraldo-Barreto et al. (2021). It runs for a fixed time, so see
-// the diagnostics for whether it converged.
+// The scheme and the prior of Giraldo-Barreto et al. (2021). It runs for a fixed time.
+// kAborted if the chains then disagree.
 absl::StatusOr<Sample> SampleByMetropolis(std::span<const double> logs, int nodes,
                                           const MetropolisSettings& settings,
                                           const Progress& progress);

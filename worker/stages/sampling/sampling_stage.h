@@ -12,10 +12,8 @@
 
 namespace thaw::sampling {
 
-// Takes SamplerOptions. It reads the blobs kMatrixName and, if there is one, kHandoverName: from
-// its arguments or, failing that, from the outputs of its first child.
+// Takes SamplerOptions. matrix_input.h says where it finds the matrix.
 inline constexpr const char* kDrawTask = "sample.draw";
-inline constexpr const char* kMatrixName = "log_likelihood.npy";
 
 // Refuses a path that is too short or too long for a profile. `source` is what the user named.
 absl::Status CheckNodeCount(const std::string& source, int64_t nodes);

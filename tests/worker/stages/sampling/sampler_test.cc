@@ -20,7 +20,7 @@ using Eigen::VectorXd;
 bool Continue(double /*share*/) { return true; }
 
 Sample Nuts(const std::vector<double>& logs, int nodes, int min_ess = 1000) {
-  return SampleByNuts(logs, nodes, {4, min_ess, 50000, 1}, Continue).value();
+  return SampleByNuts(logs, PathPrior(nodes), {4, min_ess, 50000, 1}, Continue).value();
 }
 
 void ExpectDirectSum(int rows, int columns, double sharpness) {
@@ -69,7 +69,8 @@ TEST(MixtureTest, AgreesWithTheDirectSumOnEveryInstructionSet) {
 
 TEST(PosteriorTest, GradientAgreesWithFiniteDifferences) {
   for (const int nodes : {2, 3, 12}) {
-    const Posterior posterior(SimulatedLogs(PopulationsOf(nodes, TwoWells), 100, 1), nodes);
+    const Posterior posterior(SimulatedLogs(PopulationsOf(nodes, TwoWells), 100, 1),
+                              PathPrior(nodes));
     const VectorXd x = posterior.start() + VectorXd::LinSpaced(nodes + 2, -0.7, 0.5);
     VectorXd gradient;
     VectorXd unused;
@@ -210,8 +211,8 @@ TEST(SamplerTest, DoublingTheNodesKeepsTheAnswer) {
   for (size_t i = 0; i < fine.size(); ++i) {
     if (i % 41 % 2 == 0) coarse.push_back(fine[i]);
   }
-  const Landscape many = DescribeLandscape(Nuts(fine, 41).profiles, 1000);
-  const Landscape few = DescribeLandscape(Nuts(coarse, 21).profiles, 1000);
+  const Landscape many = DescribeLandscape(Nuts(fine, 41, 2500).profiles, 1000);
+  const Landscape few = DescribeLandscape(Nuts(coarse, 21, 2500).profiles, 1000);
   for (int m = 0; m < 21; ++m) {
     const Estimate& a = few.nodes[m].energy_kt;
     const Estimate& b = many.nodes[2 * m].energy_kt;
@@ -235,7 +236,7 @@ TEST(SamplerTest, DrawsDoNotDependOnTheThreads) {
 
 TEST(SamplerTest, TooFewDrawsIsAFailure) {
   const absl::Status status =
-      SampleByNuts(CertainLogs({5, 9}), 2, {4, 5000, 100, 1}, Continue).status();
+      SampleByNuts(CertainLogs({5, 9}), PathPrior(2), {4, 5000, 100, 1}, Continue).status();
   EXPECT_TRUE(absl::IsAborted(status));
   EXPECT_TRUE(absl::StrContains(status.message(), "--max-draws")) << status;
 }
@@ -243,7 +244,8 @@ TEST(SamplerTest, TooFewDrawsIsAFailure) {
 TEST(SamplerTest, StopsWhenCancelled) {
   const auto stop = [](double) { return false; };
   const std::vector<double> logs = CertainLogs({5, 9});
-  EXPECT_TRUE(absl::IsCancelled(SampleByNuts(logs, 2, {4, 1000, 5000, 1}, stop).status()));
+  EXPECT_TRUE(
+      absl::IsCancelled(SampleByNuts(logs, PathPrior(2), {4, 1000, 5000, 1}, stop).status()));
   EXPECT_TRUE(absl::IsCancelled(SampleByMetropolis(logs, 2, {4, 1000, 1}, stop).status()));
 }
 

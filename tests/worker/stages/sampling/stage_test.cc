@@ -81,16 +81,29 @@ TEST(SampleStageTest, TakesOnlyTheHandoverThatBelongsToTheMatrix) {
   EXPECT_EQ(stale.files.at("draws.npy"), own.files.at("draws.npy"));
 }
 
-TEST(SampleStageTest, SaysSoWhenThePapersChainsDisagree) {
+TEST(SampleStageTest, FailsWhenThePapersChainsDisagree) {
   SampleOptions options;
   options.mutable_sampler()->set_sampler(SamplerOptions::METROPOLIS);
   options.mutable_sampler()->set_metropolis_steps(200);
   const std::string matrix =
       io::EncodeNpy(SimulatedLogs(PopulationsOf(20, TwoWells), 100, 1), {100, 20});
-  const LocalJobResult result = RunSample("m.npy", {{"m.npy", matrix}}, options).value();
-  EXPECT_TRUE(result.warnings.at(0).starts_with("NOT CONVERGED"));
-  EXPECT_TRUE(absl::StrContains(result.files.at("report.html"), "NOT CONVERGED"));
-  EXPECT_TRUE(absl::StrContains(result.summary.at("sampling"), R"("converged":false)"));
+  const absl::Status status = RunSample("m.npy", {{"m.npy", matrix}}, options).status();
+  EXPECT_TRUE(absl::IsAborted(status));
+  EXPECT_TRUE(absl::StrContains(status.message(), "did not converge in 200 steps"));
+}
+
+TEST(SampleStageTest, ATemperatureAddsKilocalories) {
+  SampleOptions options;
+  options.mutable_sampler()->set_temperature_kelvin(298.15);
+  const LocalJobResult result = RunSample("m.npy", {{"m.npy", TwoWellMatrix()}}, options).value();
+  const io::NumberTable table =
+      *io::ReadNumberTable(io::FileFromString("", result.files.at("profile.csv")));
+  ASSERT_EQ(table.columns, kColumns + 2);
+  const double* barrier = &table.values[table.columns - 1];
+  EXPECT_NEAR(barrier[kMean], std::log(8), 0.03);
+  EXPECT_NEAR(barrier[kColumns] / barrier[kMean], 0.59248, 1e-5);
+  EXPECT_TRUE(absl::StrContains(result.findings.at(1), "is 1.2"));
+  EXPECT_TRUE(absl::StrContains(result.files.at("report.html"), "Forward (kcal/mol)"));
 }
 
 TEST(SampleStageTest, RefusesOneModelAndATransposedMatrix) {

@@ -1,0 +1,24 @@
+#include "worker/stages/sampling/prior.h"
+
+#include <cmath>
+#include <numbers>
+
+namespace thaw::sampling {
+
+Prior PathPrior(int nodes) {
+  const int terms = nodes - 1;
+  Prior prior{std::vector<double>(nodes), std::vector<double>(terms * nodes),
+              std::vector<double>(terms)};
+  for (int j = 0; j < terms; ++j) {
+    const double frequency = 2 * terms * std::sin(std::numbers::pi * j / (2 * terms));
+    prior.frequencies[j] = frequency;
+    for (int m = 0; m < nodes; ++m) {
+      const double s = 1.0 * m / terms;
+      prior.basis[j * nodes + m] =
+          j == 0 ? s - 0.5 : std::numbers::sqrt2 / frequency * std::sin(std::numbers::pi * j * s);
+    }
+  }
+  return prior;
+}
+
+}  // namespace thaw::sampling

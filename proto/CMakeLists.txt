@@ -39,9 +39,11 @@ thaw_proto_library(thaw_options SOURCES
   landscape.proto
   inspect.proto
   likelihood.proto
+  many.proto
   micrographs.proto
   models.proto
   particles.proto
+  path.proto
   reconstruct.proto
   sampling.proto
   select.proto

@@ -13,6 +13,8 @@ add_subdirectory(free_energy)
 add_subdirectory(landscape)
 add_subdirectory(inspect)
 add_subdirectory(likelihood/job)
+add_subdirectory(many)
+add_subdirectory(path)
 add_subdirectory(reconstruct)
 add_subdirectory(sampling)
 add_subdirectory(select)
@@ -28,6 +30,8 @@ thaw_library(thaw_all_stages SOURCES all_stages.cc LINKS
   thaw_landscape
   thaw_inspect
   thaw_likelihood_job
+  thaw_many
+  thaw_path
   thaw_reconstruct
   thaw_merging_job
   thaw_sampling_stage

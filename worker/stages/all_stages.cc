@@ -5,7 +5,9 @@
 #include "worker/stages/inspect/inspect.h"
 #include "worker/stages/landscape/landscape.h"
 #include "worker/stages/likelihood/job/job.h"
+#include "worker/stages/many/many.h"
 #include "worker/stages/merging/job.h"
+#include "worker/stages/path/path.h"
 #include "worker/stages/reconstruct/reconstruct.h"
 #include "worker/stages/sampling/sampling_stage.h"
 #include "worker/stages/select/select.h"
@@ -20,6 +22,8 @@ Registry AllStages() {
   sampling::RegisterSampling(registry);
   likelihood::RegisterLikelihood(registry);
   RegisterFreeEnergy(registry);
+  path::RegisterPath(registry);
+  many::RegisterMany(registry);
   landscape::RegisterLandscape(registry);
   domains::RegisterDomains(registry);
   RegisterSelect(registry);

@@ -66,13 +66,14 @@ thaw_library(thaw_version SOURCES ${version_source})
 
 thaw_proto_library(thaw_program_options SOURCES programs.proto LINKS thaw_options)
 thaw_proto_library(thaw_control_options SOURCES control.proto LINKS thaw_options)
-thaw_library(thaw_command_line SOURCES command_line.cc
-  LINKS thaw_flags thaw_program_options thaw_version CLI11::CLI11)
+thaw_library(thaw_command_line SOURCES command_line.cc option_file.cc
+  LINKS thaw_flags thaw_program_options thaw_wire CLI11::CLI11)
 target_compile_options(thaw_command_line PRIVATE -O1)
 
 thaw_proto_library(thaw_api GRPC SOURCES service.proto LINKS gRPC::grpc++)
 thaw_library(thaw_digest SOURCES digest.cc LINKS OpenSSL::Crypto)
-thaw_library(thaw_wire SOURCES connection.cc disk.cc json.cc log.cc process.cc profile.cc references.cc
+thaw_library(thaw_wire
+  SOURCES connection.cc disk.cc json.cc log.cc process.cc profile.cc references.cc wording.cc
   LINKS thaw_api thaw_digest thaw_version absl::synchronization absl::time nlohmann_json::nlohmann_json
         spdlog::spdlog tomlplusplus::tomlplusplus)
 # The service's time goes into its libraries and the kernel, and this compiles much faster.

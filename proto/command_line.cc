@@ -11,9 +11,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "proto/flags.h"
+#include "proto/option_file.h"
 #include "proto/status_macros.h"
 #include "proto/version.h"
+#include "proto/wording.h"
 
 namespace thaw {
 namespace {
@@ -79,16 +80,60 @@ void Describe(CLI::App& app, const Message& options) {
 // Whether a command takes this flag of the program's.
 bool Takes(const CommandInfo& command, const Flag& flag) {
   if (command.has_group()) return std::ranges::count(command.takes(), flag.name()) > 0;
-  return !command.has_prints() || (flag.name() != "out" && flag.name() != "detach");
+  const std::string name = flag.name();
+  return !command.has_prints() || (name != "out" && name != "detach" && name != "dry-run");
 }
 
-absl::Status Unexpected(const std::string& word, const std::string& program, bool wants_command) {
+absl::Status Unexpected(const std::string& word, const std::string& program, bool wants_command,
+                        std::span<const std::string> known) {
   const char* kind = word.starts_with('-') ? "option" : wants_command ? "command" : "argument";
-  return absl::InvalidArgumentError(
-      absl::StrCat("unknown ", kind, " '", word, "'; see '", program, " --help'"));
+  std::string advice = Suggestion(word.substr(0, word.find('=')), known);
+  if (advice.empty()) advice = absl::StrCat("; see '", program, " --help'");
+  return absl::InvalidArgumentError(absl::StrCat("unknown ", kind, " '", word, "'", advice));
+}
+
+bool WasTyped(const Flag& flag) {
+  return flag.field->is_repeated() ? !flag.Values().empty()
+                                   : flag.owner->GetReflection()->HasField(*flag.owner, flag.field);
+}
+
+absl::Status AddOptionFile(std::vector<Flag> flags) {
+  const auto named = std::ranges::find(flags, "options", &Flag::name);
+  if (named == flags.end() || !WasTyped(*named)) return absl::OkStatus();
+  const std::string path = named->Values().front();
+  flags.erase(named);
+  THAW_ASSIGN_OR_RETURN(const OptionFile file, ReadOptionFile(path));
+  if (!file.tables.empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(path, ": [", file.tables.front().name,
+                                                   "] begins a step, as for 'thaw pipeline'; a "
+                                                   "file for --options has no such line"));
+  }
+  for (const Setting& setting : file.settings) {
+    const auto flag = std::ranges::find(flags, setting.name, &Flag::name);
+    if (flag == flags.end() || !WasTyped(*flag)) THAW_RETURN_IF_ERROR(ApplySetting(setting, flags));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
+
+std::vector<Flag> AllFlags(Message& program, Message& command) {
+  std::vector<Flag> flags = FlagsOf(command);
+  std::ranges::copy_if(FlagsOf(program), std::back_inserter(flags),
+                       [&](const Flag& flag) { return Takes(CommandOf(command), flag); });
+  return flags;
+}
+
+std::vector<std::string> SpellingsOf(std::span<const Flag> flags) {
+  std::vector<std::string> spellings = {"--help"};
+  for (const Flag& flag : flags) {
+    if (!flag.info().positional()) spellings.push_back(flag.Spelling());
+    if (flag.Placeholder().empty() && flag.field->default_value_bool()) {
+      spellings.push_back("--no-" + flag.name());
+    }
+  }
+  return spellings;
+}
 
 absl::StatusOr<Message*> ParseCommandLine(int argc, const char* const* argv, Message& program,
                                           std::span<Message* const> commands) {
@@ -126,18 +171,24 @@ absl::StatusOr<Message*> ParseCommandLine(int argc, const char* const* argv, Mes
 
   const std::vector<CLI::App*> chosen = app.get_subcommands();
   const bool wants_command = chosen.empty() && !commands.empty();
+  Message* options = chosen.empty() ? &program : command_of.at(chosen.front());
+  const std::vector<Flag> flags = chosen.empty() ? FlagsOf(program) : AllFlags(program, *options);
+  const std::string title = app.get_name() + (chosen.empty() ? "" : " " + chosen[0]->get_name());
   if (const std::vector<std::string> extras = app.remaining(true); !extras.empty()) {
-    return Unexpected(extras.front(),
-                      app.get_name() + (chosen.empty() ? "" : " " + chosen.front()->get_name()),
-                      wants_command);
+    std::vector<std::string> known = SpellingsOf(flags);
+    if (!extras.front().starts_with('-')) known.clear();
+    if (wants_command && known.empty()) {
+      for (const Message* command : commands) known.push_back(CommandOf(*command).name());
+    }
+    return Unexpected(extras.front(), title, wants_command, known);
   }
   if (wants_command) return absl::InvalidArgumentError("name a command\n\n" + app.help());
   THAW_RETURN_IF_ERROR(status);
-  Message* options = chosen.empty() ? &program : command_of.at(chosen.front());
   for (const Flag& flag : FlagsOf(program)) {  // Those typed before the command.
     if (Takes(CommandOf(*options), flag) || flag.Values().empty()) continue;
-    return Unexpected(flag.Spelling(), app.get_name() + " " + CommandOf(*options).name(), false);
+    return Unexpected(flag.Spelling(), title, false, {});
   }
+  THAW_RETURN_IF_ERROR(AddOptionFile(flags));
   THAW_RETURN_IF_ERROR(NormalizeOptions(*options));
   THAW_RETURN_IF_ERROR(NormalizeOptions(program));
   return options;

@@ -26,15 +26,6 @@ std::string Dashed(const std::string& name) {
   return absl::StrReplaceAll(absl::AsciiStrToLower(name), {{"_", "-"}});
 }
 
-// The shortest text that reads back as the same number.
-std::string NumberText(double number) {
-  if (std::abs(number) < 1e15 && number == std::trunc(number)) {
-    return absl::StrCat(static_cast<int64_t>(number));
-  }
-  std::array<char, 32> text{};
-  return {text.data(), std::to_chars(text.begin(), text.end(), number).ptr};
-}
-
 absl::Status Refuse(const Flag& flag, const std::string& wanted, const std::string& given) {
   return absl::InvalidArgumentError(
       absl::StrCat(flag.Spelling(), " must be ", wanted, ", not '", given, "'"));
@@ -122,6 +113,14 @@ absl::Status CheckValue(const Flag& flag, const std::string& text) {
 
 }  // namespace
 
+std::string NumberText(double number) {
+  if (std::abs(number) < 1e15 && number == std::trunc(number)) {
+    return absl::StrCat(static_cast<int64_t>(number));
+  }
+  std::array<char, 32> text{};
+  return {text.data(), std::to_chars(text.begin(), text.end(), number).ptr};
+}
+
 std::string Flag::name() const { return info().has_name() ? info().name() : Dashed(field->name()); }
 
 std::string Flag::Spelling() const {
@@ -179,6 +178,23 @@ std::string Flag::Range() const {
   if (limits.has_above()) parts.push_back("above " + NumberText(limits.above()));
   if (limits.has_max()) parts.push_back("at most " + NumberText(limits.max()));
   return absl::StrJoin(parts, " and ");
+}
+
+bool Flag::IsPath() const {
+  return info().file() || info().placeholder() == "FILE" || info().placeholder() == "DIR";
+}
+
+absl::Status Flag::Set(const std::vector<std::string>& texts) const {
+  if (!field->is_repeated() && texts.size() != 1) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Spelling(), " takes one value, not ", texts.size()));
+  }
+  owner->GetReflection()->ClearField(owner, field);
+  for (const std::string& text : texts) {
+    THAW_RETURN_IF_ERROR(Parse(text));
+    THAW_RETURN_IF_ERROR(CheckValue(*this, text));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Flag::Parse(const std::string& text) const {

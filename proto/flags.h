@@ -32,10 +32,17 @@ struct Flag {
   std::vector<std::string> Choices() const;
   // Such as "from 2 to 64". Empty if any number will do.
   std::string Range() const;
+  // Whether its value names a file or a folder.
+  bool IsPath() const;
 
   // Sets the option, or appends to a repeated one. kInvalidArgument names the flag.
   absl::Status Parse(const std::string& text) const;
+  // Replaces all of its values, and checks their range.
+  absl::Status Set(const std::vector<std::string>& texts) const;
 };
+
+// The shortest text that reads back as the same number.
+std::string NumberText(double number);
 
 inline const CommandInfo& CommandOf(const google::protobuf::Message& options) {
   return options.GetDescriptor()->options().GetExtension(command);

@@ -3,6 +3,8 @@
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
+#include <cstdlib>
+
 #include "proto/json.h"
 
 namespace thaw {
@@ -17,7 +19,10 @@ void Log(spdlog::level::level_enum level, const std::string& line) {
 }  // namespace
 
 void StartLog(const std::string& program, bool quiet) {
-  logger = spdlog::stderr_color_mt(program).get();  // spdlog's registry keeps it.
+  const char* no_color = std::getenv("NO_COLOR");
+  const auto mode = no_color != nullptr && *no_color != '\0' ? spdlog::color_mode::never
+                                                             : spdlog::color_mode::automatic;
+  logger = spdlog::stderr_color_mt(program, mode).get();  // spdlog's registry keeps it.
   logger->set_level(quiet ? spdlog::level::err : spdlog::level::info);
 }
 

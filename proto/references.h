@@ -10,12 +10,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "proto/patterns.h"
 #include "proto/service.pb.h"
 
 namespace thaw {
-
-constexpr std::string_view kServerPrefix = "server:";
-constexpr std::string_view kJobPrefix = "job:";
 
 // Appends `folder` and each folder above it, unless they are there already.
 void AddAncestors(std::filesystem::path folder, std::vector<std::filesystem::path>& folders);

@@ -16,13 +16,14 @@ thaw_library(thaw_server
     cluster/slurm.cc
     facility.cc
     own_worker.cc
-    queue/job_inputs.cc queue/job_record.cc queue/job_result.cc queue/queue.cc queue/queue_jobs.cc
-    queue/queue_tasks.cc queue/queue_views.cc queue/roster.cc queue/scheduler.cc
+    queue/job_inputs.cc queue/job_record.cc queue/job_result.cc queue/job_steps.cc queue/job_trial.cc
+    queue/queue.cc queue/queue_jobs.cc queue/queue_tasks.cc queue/queue_views.cc queue/roster.cc
+    queue/scheduler.cc
     store/blob_store.cc store/database.cc store/ledger.cc
     web/metrics.cc web/web_server.cc ${CMAKE_CURRENT_BINARY_DIR}/assets.cc
   LINKS thaw_health thaw_wire absl::cleanup absl::synchronization gRPC::grpc++_reflection OpenSSL::SSL
         PkgConfig::httplib SQLiteCpp sqlite3)
-set_target_properties(thaw_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
+set_target_properties(thaw_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
 
 add_executable(thaw-server api/server_info.cc main.cc)
 target_link_libraries(thaw-server PRIVATE thaw_server thaw_command_line)

@@ -1,6 +1,7 @@
 // thaw-server.
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -190,6 +191,7 @@ absl::Status Serve(const ServerOptions& options, const fs::path& folder, const s
   while (true) {
     const int received = sigtimedwait(&signals, nullptr, &tick);
     if (received > 0 && received != SIGCHLD) return absl::OkStatus();
+    if (options.has_parent() && getppid() != options.parent()) return absl::OkStatus();
     THAW_RETURN_IF_ERROR(worker.KeepAlive());
     facility->queue->Tick();
   }

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <thread>
 
+#include "client/cli/completion.h"
 #include "client/cli/control.h"
 #include "client/cli/job_runner.h"
 #include "proto/command_line.h"
@@ -55,11 +56,25 @@ absl::Status UntilSignal(const std::function<absl::Status()>& body,
 absl::Status RunClient(int argc, const char* const* argv, google::protobuf::Message& jobs) {
   ClientOptions client;
   ControlCommands controls;
+  PipelineCommand pipeline;
+  CompletionCommand completion;
   std::vector<google::protobuf::Message*> commands = CommandsIn(jobs);
+  commands.push_back(&pipeline);
   std::ranges::copy(CommandsIn(controls), std::back_inserter(commands));
+  commands.push_back(&completion);
+  if (argc > 1 && argv[1] == kCompleteRequest) {
+    for (const std::string& word : Completions({argv + 2, argv + argc}, client, commands)) {
+      std::puts(word.c_str());
+    }
+    return absl::OkStatus();
+  }
   THAW_ASSIGN_OR_RETURN(const auto* options, ParseCommandLine(argc, argv, client, commands));
   if (options == nullptr) return absl::OkStatus();
 
+  if (options == &completion) {
+    std::fputs(CompletionScript(completion.shell()), stdout);
+    return absl::OkStatus();
+  }
   if (CommandOf(*options).has_group()) {
     absl::Mutex publishing;
     return UntilSignal([&] { return RunControl(client, controls, options, publishing); },
@@ -68,7 +83,11 @@ absl::Status RunClient(int argc, const char* const* argv, google::protobuf::Mess
                          return "Jobs on the server run on";
                        });
   }
-  JobRunner runner(client, *options);
+  std::vector<Step> steps = {{.options = CopyOf(*options)}};
+  if (options == &pipeline) {
+    THAW_ASSIGN_OR_RETURN(steps, ReadPipeline(pipeline, CommandsIn(jobs)));
+  }
+  JobRunner runner(client, CommandOf(*options), std::move(steps));
   // A dropped terminal is no reason to cancel a job on a server.
   return UntilSignal(
       [&] { return runner.Run(); },

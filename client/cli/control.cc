@@ -76,13 +76,13 @@ class Control {
           absl::StrCat("job ", id, " has not ended; 'thaw watch ", id, " --out DIR' waits for it"));
     }
     std::optional<OutFolder> out;
-    if (client_.has_out() && !job.has_error()) {
+    if (client_.has_out() && HasResults(job)) {
       THAW_ASSIGN_OR_RETURN(out, OutFolder::Open(client_.out()));
     }
     if (wait) {
       THAW_ASSIGN_OR_RETURN(job, session_.Follow(id, Session::Until::kEnd));
     }
-    if (out && !job.has_error()) THAW_RETURN_IF_ERROR(session_.Deliver(job, *out, publishing_));
+    if (out && HasResults(job)) THAW_RETURN_IF_ERROR(session_.Deliver(job, *out, publishing_));
     return session_.Conclude(job);
   }
 

@@ -9,13 +9,14 @@
 
 #include "absl/synchronization/mutex.h"
 #include "client/cli/embedded_server.h"
+#include "client/cli/pipeline.h"
 #include "client/cli/session.h"
 
 namespace thaw::cli {
 
 class JobRunner {
  public:
-  JobRunner(const ClientOptions& client, const google::protobuf::Message& options);
+  JobRunner(const ClientOptions& client, const CommandInfo& command, std::vector<Step> steps);
 
   // Leaves no private server running, and on failure no result.
   absl::Status Run();
@@ -29,14 +30,17 @@ class JobRunner {
   bool is_remote() const { return client_.has_profile(); }
 
   absl::Status CheckFlags() const;
-  absl::Status RunJob(api::JobRequest request, api::InputList inputs);
+  // Its inputs are yet to be provided.
+  absl::StatusOr<api::JobRequest> MakeRequest() const;
+  absl::Status RunJob(api::JobRequest request);
   absl::StatusOr<Profile> StartServer(api::InputList& inputs);
   void SetUnfinishedJob(std::optional<int64_t> job);
   // Returns the error to give if the private server had gone already.
   absl::Status Stop() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const ClientOptions& client_;
-  const google::protobuf::Message& options_;
+  const CommandInfo& command_;
+  const std::vector<Step> steps_;
   ProgressDisplay display_;
   std::optional<OutFolder> out_;
   std::optional<Session> session_;  // Set before the job is.

@@ -9,8 +9,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "client/cli/progress.h"
 #include "proto/json.h"
+#include "proto/wording.h"
 
 namespace thaw::cli {
 namespace {
@@ -43,11 +43,6 @@ std::string Columns(std::vector<Cells> rows) {
 
 std::string DateText(double date, const char* format = "%Y-%m-%d %H:%M") {
   return absl::FormatTime(format, absl::UnixEpoch() + absl::Seconds(date), absl::LocalTimeZone());
-}
-
-std::string BytesText(int64_t bytes) {
-  return bytes < 999'500'000 ? absl::StrFormat("%.3g MB", bytes / 1e6)
-                             : absl::StrFormat("%.1f GB", bytes / 1e9);
 }
 
 std::string StateOf(const api::JobStatus& job) {
@@ -90,7 +85,8 @@ std::string Listing(const api::JobList& list) {
   std::vector<Cells> rows = {
       {"JOB", "USER", "COMMAND", "LABEL", "PRIORITY", "SUBMITTED", "STATE", "PROGRESS"}};
   for (const api::JobStatus& job : list.jobs()) {
-    rows.push_back({absl::StrCat(job.id()), job.owner(), job.command(), job.label(),
+    rows.push_back({absl::StrCat(job.id()), job.owner(),
+                    job.command() + (job.dry_run() ? " (dry run)" : ""), job.label(),
                     absl::StrCat(job.priority()), DateText(job.submitted()), StateOf(job),
                     ProgressOf(job)});
   }

@@ -66,6 +66,8 @@ absl::StatusOr<api::InputFile> DescribeOnServer(const NamedFile& named) {
     if (!wanted.path().starts_with('/')) {
       return absl::InvalidArgumentError(named.name + ": give the full path, as in server:/data/a");
     }
+  } else if (named.name.starts_with(kStepPrefix)) {
+    wanted.set_path(named.name.substr(kStepPrefix.size()));
   } else {
     const std::pair<std::string, std::string> parts =
         absl::StrSplit(named.name.substr(kJobPrefix.size()), absl::MaxSplits('/', 1));
@@ -79,10 +81,6 @@ absl::StatusOr<api::InputFile> DescribeOnServer(const NamedFile& named) {
   wanted.set_inside(named.inside);
   wanted.mutable_beside()->Assign(named.beside.begin(), named.beside.end());
   return file;
-}
-
-bool IsOnServer(const std::string& name) {
-  return name.starts_with(kServerPrefix) || name.starts_with(kJobPrefix);
 }
 
 // If the table is a link, the folders above the link come before those above its target.
@@ -102,17 +100,20 @@ std::vector<fs::path> FoldersToSearch(const std::string& table, const fs::path& 
 
 }  // namespace
 
-absl::StatusOr<api::InputList> FindNamedFiles(const google::protobuf::Message& options,
-                                              bool remote) {
+absl::StatusOr<api::InputList> FindNamedFiles(const google::protobuf::Message& options, bool remote,
+                                              bool is_step) {
   api::InputList found;
   for (const NamedFile& file : FilesNamedIn(options)) {
-    if (IsOnServer(file.name) && remote) {
+    const bool is_of_step = file.name.starts_with(kStepPrefix);
+    if (is_of_step ? is_step : IsOnServer(file.name) && remote) {
       THAW_ASSIGN_OR_RETURN(*found.add_files(), DescribeOnServer(file));
       continue;
     }
     fs::path path = file.name;
     if (IsOnServer(file.name) && !IsPresent(path)) {
-      return absl::InvalidArgumentError(file.name + ": a file on a server needs --profile");
+      return absl::InvalidArgumentError(file.name + (is_of_step
+                                                         ? ": only a pipeline has steps"
+                                                         : ": a file on a server needs --profile"));
     }
     std::error_code ignored;
     if (!file.inside.empty() && fs::is_directory(path, ignored)) path /= file.inside;
@@ -124,6 +125,19 @@ absl::StatusOr<api::InputList> FindNamedFiles(const google::protobuf::Message& o
     }
   }
   return found;
+}
+
+absl::Status NameFilesInFolders(google::protobuf::Message& options) {
+  for (const Flag& flag : FlagsOf(options)) {
+    std::vector<std::string> names = flag.Values();
+    if (!flag.info().has_inside() || names.empty()) continue;
+    for (std::string& name : names) {
+      std::error_code ignored;
+      if (fs::is_directory(name, ignored)) name = fs::path(name) / flag.info().inside();
+    }
+    THAW_RETURN_IF_ERROR(flag.Set(names));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<api::Origin> FindOrigin(const google::protobuf::Message& options, bool remote) {

@@ -11,9 +11,12 @@ namespace thaw::cli {
 // not a regular file or cannot be read gives kInvalidArgument.
 
 // The files on the command line, and those that their options want from beside them. If `remote`,
-// "server:PATH" and "job:ID/NAME" are left for the server to find.
-absl::StatusOr<api::InputList> FindNamedFiles(const google::protobuf::Message& options,
-                                              bool remote);
+// "server:PATH" and "job:ID/NAME" are left for the server to find, as is a step's "step:STEP/NAME".
+absl::StatusOr<api::InputList> FindNamedFiles(const google::protobuf::Message& options, bool remote,
+                                              bool is_step = false);
+
+// Where a local folder stands for a file in it, puts that file's own path into the options.
+absl::Status NameFilesInFolders(google::protobuf::Message& options);
 
 // The working directory, and the root that the options name.
 absl::StatusOr<api::Origin> FindOrigin(const google::protobuf::Message& options, bool remote);

@@ -48,6 +48,13 @@ absl::Status CheckNoLinkAbove(const fs::path& folder, const fs::path& name) {
   return absl::OkStatus();
 }
 
+// A pipeline's step is a job of its own here, so that its files stay when a later step changes.
+const std::string& FingerprintOf(const std::string& name, const api::JobResult& result) {
+  const auto step =
+      std::ranges::find(result.steps(), name.substr(0, name.find('/')), &api::StepResult::name);
+  return step == result.steps().end() ? result.fingerprint() : step->fingerprint();
+}
+
 absl::Status Move(const fs::path& from, const fs::path& to) {
   THAW_RETURN_IF_ERROR(MakeFolders(to.parent_path()));
   std::error_code error;
@@ -102,8 +109,9 @@ absl::Status OutFolder::Stage(
     const fs::path path = staging() / blob.name();
     THAW_RETURN_IF_ERROR(MakeFolders(path.parent_path()));
     const fs::path stored = state() / kPrivateStore / blob.sha256();
+    // A pipeline's later steps would need it again, if they are resumed or changed.
     if (--uses_left[blob.sha256()] == 0 && blob.size() >= kLargeResultBytes &&
-        rename(stored.c_str(), path.c_str()) == 0) {
+        result.steps().empty() && rename(stored.c_str(), path.c_str()) == 0) {
       continue;
     }
     THAW_ASSIGN_OR_RETURN(PendingFile file, PendingFile::Create(staging()));
@@ -157,7 +165,7 @@ absl::StatusOr<fs::path> OutFolder::Publish(const api::JobResult& result,
       } else {
         to_move.insert(file.name());
       }
-    } else if (file.fingerprint() == result.fingerprint() &&
+    } else if (file.fingerprint() == FingerprintOf(file.name(), result) &&
                Sha256OfFile(path).value_or("") == file.sha256()) {
       to_move.erase(file.name());
     }
@@ -166,7 +174,7 @@ absl::StatusOr<fs::path> OutFolder::Publish(const api::JobResult& result,
     api::Manifest::File& file = *next.add_files();
     file.set_name(blob.name());
     file.set_sha256(blob.sha256());
-    file.set_fingerprint(result.fingerprint());
+    file.set_fingerprint(FingerprintOf(blob.name(), result));
   }
 
   THAW_ASSIGN_OR_RETURN(fs::path previous, SetAside(to_move));

@@ -5,11 +5,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "proto/json.h"
+#include "proto/wording.h"
 
 namespace thaw::cli {
 namespace {
@@ -36,14 +38,6 @@ std::string Bar(double share, int width) {
 }
 
 }  // namespace
-
-std::string TimeText(double seconds) {
-  if (seconds < 0.995) return absl::StrFormat("%.2f s", seconds);
-  if (seconds < 9.95) return absl::StrFormat("%.1f s", seconds);
-  if (seconds < 120) return absl::StrFormat("%.0f s", seconds);
-  if (seconds < 7200) return absl::StrFormat("%.0f min", seconds / 60);
-  return absl::StrFormat("%.1f h", seconds / 3600);
-}
 
 void ProgressDisplay::Show(const api::JobStatus& status) {
   for (const api::Event& event : status.events()) Line("Note: " + Printable(event.text()));
@@ -122,6 +116,8 @@ void ProgressDisplay::Clear() {
 
 int TerminalColumns() {
   constexpr int kUsualColumns = 80;
+  const char* terminal = std::getenv("TERM");
+  if (terminal != nullptr && std::string_view(terminal) == "dumb") return 0;
   winsize size = {};
   if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return 0;
   return size.ws_col > 0 ? size.ws_col : kUsualColumns;

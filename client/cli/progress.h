@@ -59,10 +59,7 @@ class ProgressDisplay {
   bool lacks_worker_ = false;
 };
 
-// Such as "4.2 s" or "17 min".
-std::string TimeText(double seconds);
-
-// For standard error.
+// For standard error; 0 if it is no terminal, or one that cannot redraw a line.
 int TerminalColumns();
 
 }  // namespace thaw::cli

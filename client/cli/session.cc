@@ -84,6 +84,7 @@ absl::Status Session::Deliver(const api::JobStatus& job, const OutFolder& out,
   THAW_ASSIGN_OR_RETURN(const std::filesystem::path previous,
                         out.Publish(job.result(), input_paths_));
   if (!previous.empty()) display_.Line("Moved the earlier files to " + previous.string());
+  if (job.has_error()) display_.Line("The results of the finished steps are in " + client_.out());
   return absl::OkStatus();
 }
 
@@ -107,7 +108,8 @@ absl::Status Session::Conclude(const api::JobStatus& job) {
     std::cout << ToJson(job) << '\n';
   } else if (job.state() == api::JobStatus::SUCCEEDED && !client_.detach()) {
     for (const std::string& finding : job.result().findings()) std::cout << finding << '\n';
-    if (client_.has_out()) std::cout << "Results are in " << client_.out() << '\n';
+    if (client_.has_out() && HasResults(job))
+      std::cout << "Results are in " << client_.out() << '\n';
   } else if (!job.has_error()) {
     std::cout << job.id() << '\n';
   }

@@ -15,6 +15,11 @@
 
 namespace thaw::cli {
 
+// Whether there is anything to deliver. A pipeline that has failed has its finished steps' files.
+inline bool HasResults(const api::JobStatus& job) {
+  return !job.dry_run() && (!job.has_error() || !job.result().files().empty());
+}
+
 class Session {
  public:
   // With --profile, the server is a shared one: it is sent the files, and is waited for if it goes.
@@ -29,7 +34,7 @@ class Session {
   // Shows the progress, and supplies the files that the job asks for.
   absl::StatusOr<api::JobStatus> Follow(int64_t job, Until until);
 
-  // Of a job that has succeeded. `publishing` is held while they are moved into place.
+  // Of a job that HasResults. `publishing` is held while they are moved into place.
   absl::Status Deliver(const api::JobStatus& job, const OutFolder& out, absl::Mutex& publishing);
   // Sends one of them to standard output.
   absl::Status Print(const api::JobStatus& job, const std::string& name);

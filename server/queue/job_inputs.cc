@@ -1,5 +1,9 @@
 // The part of JobRecord that gathers a job's inputs, among them other jobs' results.
 
+#include <fnmatch.h>
+
+#include <set>
+
 #include "absl/strings/str_cat.h"
 #include "proto/digest.h"
 #include "proto/references.h"
@@ -37,15 +41,39 @@ class ResultFiles {
     return file;
   }
 
-  std::string SomeNames() const {
-    constexpr int kMost = 12;
-    std::string names;
-    int count = 0;
-    for (const auto& [name, blob] : by_name_) {
-      if (++count > kMost) return names + ", ...";
-      absl::StrAppend(&names, count > 1 ? ", " : "", name);
+  // The result that is named, or the one inside the folder, or all that match the pattern.
+  std::vector<std::string> Match(const api::InputFile::OnServer& wanted) const {
+    const fs::path path = fs::path(wanted.path()).lexically_normal();
+    for (const std::string name : {path, (path / wanted.inside()).lexically_normal()}) {
+      if (by_name_.contains(name)) return {name};
     }
+    std::vector<std::string> names;
+    for (const auto& [name, blob] : by_name_) {
+      if (fnmatch(path.c_str(), name.c_str(), FNM_PATHNAME) == 0) names.push_back(name);
+    }
+    SortNaturally(names);
     return names;
+  }
+
+  // Those in the deepest folder of `path` that there is, with a folder's files as one.
+  std::string NamesNear(fs::path path) const {
+    constexpr int kMost = 24;
+    std::set<std::string> names;
+    for (bool last = false; names.empty() && !last; path = path.parent_path()) {
+      last = !path.has_relative_path();
+      const std::string start = last ? "" : (path / "").string();
+      for (const auto& [name, blob] : by_name_) {
+        if (!name.starts_with(start)) continue;
+        const size_t slash = name.find('/', start.size());
+        names.insert(slash == std::string::npos ? name : name.substr(0, slash + 1));
+      }
+    }
+    std::string text;
+    for (int count = 0; const std::string& name : names) {
+      if (++count > kMost) return text + ", ...";
+      absl::StrAppend(&text, count > 1 ? ", " : "", name);
+    }
+    return text;
   }
 
  private:
@@ -62,18 +90,24 @@ api::InputList JobRecord::Inputs() {
   return inputs;
 }
 
-api::Lease JobRecord::FirstTask() {
-  const api::JobRequest request = Request();
-  api::Lease first;
-  api::TaskSpec& start = *first.mutable_task();
-  start.set_kind(request.command());
-  *start.mutable_options() = request.options();
-  for (const api::InputFile& file : request.inputs()) {
-    if (file.reference().empty()) start.add_files(file.name());
+api::InputList JobRecord::InputsOf(const api::StepResult& step) {
+  const std::set<std::string> names(step.inputs().begin(), step.inputs().end());
+  api::InputList own;
+  const api::InputList all = Inputs();
+  for (const api::InputFile& file : all.files()) {
+    if (names.contains(file.name())) *own.add_files() = file;
   }
-  start.set_start(true);
-  start.set_intake(true);
-  return first;
+  return own;
+}
+
+const std::string& JobRecord::DigestOfInput(const std::string& name) {
+  const auto [digest, is_new] = input_digests_.try_emplace(name);
+  if (is_new) {
+    Rows row =
+        database_.Query("SELECT digest FROM input_digests WHERE job = ? AND name = ?", id_, name);
+    if (row.Next()) digest->second = row.Text(0);
+  }
+  return digest->second;
 }
 
 absl::Status JobRecord::AddInputs(const InputFiles& files) {
@@ -98,18 +132,21 @@ absl::Status JobRecord::AddInputs(const InputFiles& files) {
   for (const api::InputFile& file : inputs.files()) {
     digests[file.name()].AddField(file.reference()).AddField(IdentityOf(file));
   }
+  std::vector<std::string> names;
   for (auto& [name, digest] : digests) {
+    names.push_back(name);
     input_digests_[name] = digest.Finish();
     database_.Run("REPLACE INTO input_digests VALUES (?, ?, ?)", id_, name, input_digests_[name]);
   }
-  fingerprint_ = KeyOf(FirstTask());
-  database_.Run("UPDATE jobs SET fingerprint = ? WHERE id = ?", fingerprint_, id_);
+  UpdateFingerprint(names);
   return absl::OkStatus();
 }
 
 absl::Status JobRecord::Start(const InputFiles& files) {
   ClearTasks();
   database_.Run("DELETE FROM inputs WHERE job = ?", id_);
+  database_.Run("DELETE FROM results WHERE job = ?", id_);
+  header_.clear_step();
   database_.Run("UPDATE jobs SET source_hash = ?, keeps = ? WHERE id = ?", change_.source_hash,
                 int{kKeepsAll}, id_);
   InputFiles own;
@@ -153,49 +190,61 @@ void JobRecord::CheckSources() {
   if (header_.awaited().empty()) header_.set_state(api::JobStatus::RUNNING);
   SaveHeader();
   if (!header_.awaited().empty()) return;
-
-  if (!sources.empty()) {
-    const absl::StatusOr<api::InputList> results = TakeResults();
-    const absl::Status added = results.ok() ? AddInputs(results->files()) : results.status();
-    if (!added.ok()) return Fail(added);
-  }
-  AddTask(FirstTask().task(), "", 0, 0);
+  BeginStep();
   Settle();
 }
 
-absl::StatusOr<api::InputList> JobRecord::TakeResults() {
+absl::StatusOr<api::InputList> JobRecord::TakeResults(const api::JobRequest& request,
+                                                      const api::Step& step, api::TaskSpec& start) {
+  std::map<std::string, api::InputFile::OnServer> of_jobs;
+  for (const api::InputFile& input : request.inputs()) {
+    if (input.on_server().has_job()) of_jobs[input.name()] = input.on_server();
+  }
+  for (const std::string& name : step.files()) {
+    if (!of_jobs.contains(name)) start.add_files(name);
+  }
+  const std::set<std::string> named(step.files().begin(), step.files().end());
+  std::erase_if(of_jobs, [&](const auto& entry) { return !named.contains(entry.first); });
+  for (const api::InputFile& input : step.earlier_results()) {
+    (of_jobs[input.name()] = input.on_server()).set_job(id_);
+  }
+
   api::InputList taken;
   std::map<int64_t, ResultFiles> results_of;
-  const api::JobRequest request = Request();
-  for (const api::InputFile& input : request.inputs()) {
-    const api::InputFile::OnServer& wanted = input.on_server();
-    if (!wanted.has_job()) continue;
+  for (const auto& [typed, wanted] : of_jobs) {
     if (!results_of.contains(wanted.job())) {
       const std::optional<api::JobResult> result = JobRecord(change_, wanted.job()).Result();
-      if (!result) return absl::InvalidArgumentError(input.name() + ": its results have expired");
+      if (!result) return absl::InvalidArgumentError(typed + ": its results have expired");
       results_of.emplace(wanted.job(), *result);
     }
     const ResultFiles& results = results_of.at(wanted.job());
-    fs::path path = wanted.path();
-    if (!results.Find(path)) path /= wanted.inside();
-    std::optional<api::InputFile> file = results.Find(path);
-    if (!file) {
-      return absl::InvalidArgumentError(absl::StrCat(input.name(),
-                                                     ": name one of the results of job ",
-                                                     wanted.job(), ": ", results.SomeNames()));
+    const bool is_own = wanted.job() == id_;
+    api::Expansion& expansion = *start.add_expansions();
+    expansion.set_name(typed);
+    for (const fs::path path : results.Match(wanted)) {
+      // Another option may take another file from the same folder, so the name is the file's own.
+      const std::string name = (is_own ? std::string(kStepPrefix)
+                                       : absl::StrCat(std::string(kJobPrefix), wanted.job(), "/")) +
+                               path.string();
+      expansion.add_files(name);
+      start.add_files(name);
+      api::InputFile& file = *taken.add_files() = results.Find(path).value_or(api::InputFile());
+      file.set_name(name);
+      file.mutable_on_server()->set_job(wanted.job());
+      file.mutable_on_server()->set_path(path);
+      for (const std::string& beside : wanted.beside()) {
+        std::optional<api::InputFile> companion = results.Find(path.parent_path() / beside);
+        if (!companion) continue;
+        companion->set_name(name);
+        companion->set_reference(beside);
+        *taken.add_files() = *std::move(companion);
+      }
     }
-    file->set_name(input.name());
-    file->set_reference(input.reference());
-    file->mutable_on_server()->set_job(wanted.job());
-    file->mutable_on_server()->set_path(path);
-    *taken.add_files() = *std::move(file);
-    for (const std::string& name : wanted.beside()) {
-      file = results.Find(path.parent_path() / name);
-      if (!file) continue;
-      file->set_name(input.name());
-      file->set_reference(name);
-      *taken.add_files() = *std::move(file);
-    }
+    if (!expansion.files().empty()) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat(typed, ": name one of the results of ",
+                     is_own ? "the earlier steps" : absl::StrCat("job ", wanted.job()), ": ",
+                     results.NamesNear(wanted.path())));
   }
   return taken;
 }
@@ -211,9 +260,14 @@ absl::StatusOr<api::InputList> JobRecord::FindAmongResults(api::MissingFiles& mi
   const api::InputFile::OnServer table = InputNamed(missing.table()).on_server();
   if (!table.has_job()) return api::InputList();
   JobRecord source(change_, table.job());
-  const ResultFiles results(source.Result().value_or(api::JobResult()));
+  const api::JobResult result = source.Result().value_or(api::JobResult());
+  const ResultFiles results(result);
+  // Two steps may have read different stacks by the same name.
+  const auto writer = std::ranges::find(
+      result.steps(), table.path().substr(0, table.path().find('/')), &api::StepResult::name);
+  api::InputList inputs =
+      writer == result.steps().end() ? source.Inputs() : source.InputsOf(*writer);
   std::map<std::string, api::InputFile> read;
-  api::InputList inputs = source.Inputs();
   for (api::InputFile& file : *inputs.mutable_files()) {
     if (file.absent()) continue;
     file.clear_on_server();

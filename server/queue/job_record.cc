@@ -4,7 +4,6 @@
 #include "proto/digest.h"
 #include "proto/error.h"
 #include "proto/status_macros.h"
-#include "server/queue/job_result.h"
 #include "server/store/ledger.h"
 
 namespace thaw::server {
@@ -58,6 +57,7 @@ JobRecord JobRecord::Create(Change& change, const std::string& owner,
   header.set_command(request.command());
   header.set_label(request.label());
   header.set_priority(request.priority());
+  if (request.dry_run()) header.set_dry_run(true);
   header.set_submitted(DateOf(change.now));
   const int64_t id = change.database.Insert(
       "INSERT INTO jobs (owner, request_id, source_hash, keeps, status) "
@@ -155,22 +155,15 @@ std::string JobRecord::KeyOf(const api::Lease& work) {
   key.AddField(task.start() ? "start" : "task").AddField(task.kind());
   key.AddField(task.options().type_url()).AddField(task.options().value());
   key.AddField(absl::StrCat(task.files_size()));
-  for (const std::string& name : task.files()) {
-    const auto [digest, is_new] = input_digests_.try_emplace(name);
-    if (is_new) {
-      Rows row =
-          database_.Query("SELECT digest FROM input_digests WHERE job = ? AND name = ?", id_, name);
-      if (row.Next()) digest->second = row.Text(0);
-    }
-    key.AddField(name).AddField(digest->second);
-  }
+  for (const std::string& name : task.files()) key.AddField(name).AddField(DigestOfInput(name));
   AddToKey(task.arguments(), key);
   for (const api::Outputs& child : work.children()) AddToKey(child.blobs(), key);
   return key.Finish();
 }
 
-int64_t JobRecord::AddTask(const api::TaskSpec& spec, const std::string& position, int64_t waiter,
+int64_t JobRecord::AddTask(api::TaskSpec spec, const std::string& position, int64_t waiter,
                            int children) {
+  if (!spec.stage().empty()) spec.set_stage(StageLabel(spec.stage()));
   const int64_t task = database_.Insert(
       "INSERT INTO tasks (job, position, state, need, waiter, children_left, content) "
       "VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -223,7 +216,18 @@ absl::Status JobRecord::Complete(int64_t task, const std::string& key, const api
     THAW_RETURN_IF_ERROR(change_.store.Size({header_.owner(), blob->sha256()}).status());
   }
   database_.Run("REPLACE INTO memory VALUES (?, ?, ?)", key, id_, outcome);
-  Apply(task, outcome, took);
+  if (header_.dry_run()) {
+    const auto [waiter, spec] = [&] {
+      const Rows row = database_.Row("SELECT waiter, content FROM tasks WHERE id = ?", task);
+      return std::pair(row.Int(0), row.Parse<api::TaskSpec>(1));
+    }();
+    api::Outcome timed = outcome;
+    timed.set_seconds(absl::ToDoubleSeconds(took));
+    Apply(task, timed, took);
+    if (!header_.has_ended()) WeighTrial(waiter, spec);
+  } else {
+    Apply(task, outcome, took);
+  }
   Settle();
   return absl::OkStatus();
 }
@@ -260,7 +264,7 @@ void JobRecord::Apply(int64_t task, const api::Outcome& outcome,
     return;
   }
   database_.Run("UPDATE tasks SET state = 'done', content = ? WHERE id = ?", outcome, task);
-  if (waiter == 0) return Succeed();
+  if (waiter == 0) return EndStep();
   database_.Run("UPDATE tasks SET children_left = children_left - 1 WHERE id = ?", waiter);
   if (database_.Row("SELECT children_left FROM tasks WHERE id = ?", waiter).Int(0) > 0) return;
   database_.Run("UPDATE tasks SET state = 'ready' WHERE id = ?", waiter);
@@ -272,20 +276,18 @@ int JobRecord::CountLoss(int64_t task) {
   return database_.Row("SELECT losses FROM tasks WHERE id = ?", task).Int(0);
 }
 
-void JobRecord::Succeed() {
-  api::JobStatus ending = Status();
-  JobResultBuilder builder(header_.command(), fingerprint_);
-  for (Rows rows =
-           database_.Query("SELECT content FROM tasks WHERE job = ? ORDER BY position", id_);
-       rows.Next();) {
-    builder.Add(rows.Parse<api::Outcome>(0));
-  }
-  const api::JobResult result =
-      builder.Build(Inputs(), ending, absl::Seconds(DateOf(change_.now) - header_.submitted()));
+void JobRecord::Keep(const api::JobResult& result) {
   database_.Run("REPLACE INTO results VALUES (?, ?)", id_, result);
+  if (header_.dry_run()) return;
   for (const api::Blob& file : result.files()) {
     if (!file.has_content()) Hold(file.sha256(), "result");
   }
+}
+
+void JobRecord::Succeed(api::JobResult result) {
+  api::JobStatus ending = Status();
+  result.set_fingerprint(fingerprint_);
+  Keep(result);
   for (const std::string& warning : result.warnings()) Log("warning: " + warning);
   Log("succeeded");
   ending.set_state(api::JobStatus::SUCCEEDED);
@@ -297,8 +299,9 @@ void JobRecord::Fail(const absl::Status& error) {
   const bool cancelled = absl::IsCancelled(error);
   api::JobStatus ending = Status();
   ending.set_state(cancelled ? api::JobStatus::CANCELLED : api::JobStatus::FAILED);
-  *ending.mutable_error() = ToError(error);
-  Log(absl::StrCat(cancelled ? "" : "failed: ", error.message()));
+  api::Error& told = *ending.mutable_error() = ToError(error);
+  if (header_.has_step() && !cancelled) told.set_message("step " + StageLabel(told.message()));
+  Log(absl::StrCat(cancelled ? "" : "failed: ", told.message()));
   End(std::move(ending));
 }
 
@@ -310,6 +313,7 @@ void JobRecord::End(api::JobStatus ending) {
   header_.set_ended(DateOf(change_.now));
   SaveHeader();
   ClearTasks();
+  newly_ready_.clear();
   change_.ended.push_back(header_);
 }
 

@@ -3,8 +3,9 @@
 // One job's rows in the database: its inputs, its tree of tasks, and how it ends.
 //
 // A task that forks is replaced by its continuation, which waits for the children and inherits the
-// task's own waiter. The job ends when a task that nobody waits for ends without a fork. A task
-// whose key is in the memory ends as soon as it is ready, with the remembered outcome.
+// task's own waiter. A step, and with the last one the job, ends when a task that nobody waits for
+// ends without a fork. A task whose key is in the memory ends as soon as it is ready, with the
+// remembered outcome.
 
 #include <cstdint>
 #include <map>
@@ -14,6 +15,7 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "proto/digest.h"
 #include "proto/service.pb.h"
 #include "server/access/granted_files.h"
 #include "server/queue/scheduler.h"
@@ -25,6 +27,9 @@ namespace thaw::server {
 // The blobs that a message holds, small ones included.
 std::vector<const api::Blob*> BlobsOf(const api::Outcome& outcome);
 std::vector<const api::Blob*> BlobsOf(const api::Lease& lease);
+
+// Whether a pipeline's steps have usable names, and read only the results of those before them.
+absl::Status CheckSteps(const api::JobRequest& request);
 
 // A transaction, and what the queue must learn of it once it is committed.
 struct Change {
@@ -55,7 +60,7 @@ class JobRecord {
   api::InputList Inputs();
   // Empty if the options name no such file.
   api::InputFile InputNamed(const std::string& name);
-  // Empty if there are none, or they have expired.
+  // Empty if there are none, or they have expired. An unfinished pipeline has its steps' so far.
   std::optional<api::JobResult> Result();
   // Without the result. It knows nothing of the tasks that are running.
   api::JobStatus Status();
@@ -90,19 +95,37 @@ class JobRecord {
  private:
   // In job_inputs.cc.
   absl::Status AddInputs(const InputFiles& files);
-  absl::StatusOr<api::InputList> TakeResults();
+  const std::string& DigestOfInput(const std::string& name);
+  api::InputList InputsOf(const api::StepResult& step);
+  // The results that the step reads. Lists all of its files, and what names stand for, in `start`.
+  absl::StatusOr<api::InputList> TakeResults(const api::JobRequest& request, const api::Step& step,
+                                             api::TaskSpec& start);
   absl::StatusOr<api::InputList> FindAmongResults(api::MissingFiles& missing);
-  api::Lease FirstTask();
 
-  int64_t AddTask(const api::TaskSpec& spec, const std::string& position, int64_t waiter,
-                  int children);
+  // In job_steps.cc.
+  void BeginStep();
+  void EndStep();
+  Sha256 FingerprintOf(const std::vector<std::string>& inputs);
+  void UpdateFingerprint(const std::vector<std::string>& inputs);
+  // With the step's name, if there is one.
+  std::string StageLabel(const std::string& stage) const;
+
+  // In job_trial.cc.
+  double TaskSeconds();
+  // After a task of a dry run: ends the job if the rest can be estimated.
+  void WeighTrial(int64_t waiter, const api::TaskSpec& finished);
+  // Its seconds are those still to come.
+  void EndTrial(api::Estimate estimate);
+
+  int64_t AddTask(api::TaskSpec spec, const std::string& position, int64_t waiter, int children);
   bool RecallOne(const api::Lease& work, const std::string& key);
   // `took` is absent for a remembered outcome.
   void Apply(int64_t task, const api::Outcome& outcome, std::optional<absl::Duration> took);
   // Recalls the tasks that have become ready, and announces the rest.
   void Settle();
   void Hold(const std::string& sha256, const char* role);
-  void Succeed();
+  void Keep(const api::JobResult& result);
+  void Succeed(api::JobResult result);
   void End(api::JobStatus ending);
   void ClearTasks();
   void SaveHeader();

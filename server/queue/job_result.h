@@ -5,32 +5,33 @@
 #include <map>
 #include <set>
 #include <string>
-#include <utility>
 
-#include "absl/time/time.h"
 #include "proto/service.pb.h"
 
 namespace thaw::server {
 
 class JobResultBuilder {
  public:
-  JobResultBuilder(std::string command, const std::string& fingerprint)
-      : command_(std::move(command)) {
-    result_.set_fingerprint(fingerprint);
-  }
-
   // A later task's file or section replaces an earlier one's.
   void Add(const api::Outcome& outcome);
 
-  api::JobResult Build(const api::InputList& inputs, const api::JobStatus& status,
-                       absl::Duration took) const;
+  api::JobResult Build(const std::string& command, const api::InputList& inputs,
+                       const api::JobStatus& status, double wall_seconds) const;
+
+  int64_t peak_bytes() const { return peak_bytes_; }
 
  private:
-  std::string command_;
   api::JobResult result_;
   std::map<std::string, api::Blob> files_;
   std::map<std::string, std::string> sections_;
   std::set<std::string> devices_;
+  int64_t peak_bytes_ = 0;
 };
+
+// Takes in the result of the pipeline's last step, under that step's name.
+void AddStepResult(const api::JobResult& step, api::JobResult& pipeline);
+
+// Adds a finished pipeline's own report.html, which leads to the steps', and its summary.json.
+void AddOverview(const api::JobStatus& status, double wall_seconds, api::JobResult& pipeline);
 
 }  // namespace thaw::server

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/json.h"
+#include "proto/patterns.h"
 #include "proto/status_macros.h"
 #include "server/queue/queue.h"
 
@@ -58,9 +59,10 @@ absl::StatusOr<api::InputList> Queue::LocateAgain(const std::string& owner,
                                                   const api::JobRequest& request,
                                                   const api::InputList& earlier) const {
   THAW_ASSIGN_OR_RETURN(api::InputList inputs, Locate(owner, request.inputs()));
-  // What tables name is kept if it is still there, and otherwise asked for anew.
+  // What tables name is kept if it is still there, and otherwise asked for anew. A step that runs
+  // again may write other files.
   for (const api::InputFile& file : earlier.files()) {
-    if (file.reference().empty() || file.absent()) continue;
+    if (file.reference().empty() || file.absent() || file.name().starts_with(kStepPrefix)) continue;
     InputFiles one;
     *one.Add() = file;
     const absl::StatusOr<api::InputList> again = Locate(owner, one);
@@ -76,6 +78,7 @@ absl::StatusOr<int64_t> Queue::Submit(Caller caller, const api::JobRequest& requ
   THAW_RETURN_IF_ERROR(CheckText("label", request.label()));
   THAW_RETURN_IF_ERROR(CheckText("request id", request.request_id()));
   THAW_RETURN_IF_ERROR(CheckPriority(request.priority()));
+  THAW_RETURN_IF_ERROR(CheckSteps(request));
   const absl::StatusOr<api::InputList> inputs = Locate(caller.name(), request.inputs());
   int64_t id = 0;
   THAW_RETURN_IF_ERROR(Commit([&](Change& change) {

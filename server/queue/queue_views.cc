@@ -85,7 +85,10 @@ absl::StatusOr<api::JobStatus> Queue::StatusOf(Caller caller, int64_t job,
       status = record.Status();
       // An administrator's client must not go looking for somebody else's files.
       if (status.owner() != caller.name()) status.clear_missing();
-      if (auto result = record.Result()) *status.mutable_result() = *std::move(result);
+      const bool has_results = status.has_ended() && !(status.dry_run() && status.has_error());
+      if (auto result = has_results ? record.Result() : std::nullopt) {
+        *status.mutable_result() = *std::move(result);
+      }
       if (!events_after) return absl::OkStatus();
       AddEvents(database_.Query("SELECT number, date, notable, text FROM events INDEXED BY "
                                 "notable_events WHERE job = ? AND number > ? AND notable",

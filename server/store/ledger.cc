@@ -4,9 +4,9 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "proto/digest.h"
 #include "proto/status_macros.h"
+#include "proto/wording.h"
 
 namespace thaw::server {
 namespace {
@@ -18,11 +18,6 @@ constexpr int64_t kSpareBytes = 64 << 20;
 constexpr absl::Duration kGrace = absl::Hours(24);
 constexpr absl::Duration kShortGrace = absl::Hours(1);
 constexpr int kJobsAtOnce = 100;
-
-std::string SizeText(int64_t bytes) {
-  return bytes < 1e9 ? absl::StrFormat("%.4g MB", bytes / 1e6)
-                     : absl::StrFormat("%.1f GB", bytes / 1e9);
-}
 
 }  // namespace
 
@@ -73,13 +68,13 @@ absl::StatusOr<api::Uploads> Ledger::TryToReserve(const api::Account& owner,
     if (quota > 0 && to_count > 0 && stored + to_count > quota) {
       might_fit = to_count <= quota;
       refusal = absl::ResourceExhaustedError(absl::StrCat(
-          "the storage quota of ", owner.name(), " is ", SizeText(quota), ", of which ",
-          SizeText(stored), " is used, and ", SizeText(to_count),
+          "the storage quota of ", owner.name(), " is ", BytesText(quota), ", of which ",
+          BytesText(stored), " is used, and ", BytesText(to_count),
           " more is needed: delete jobs with 'thaw delete', or ask the administrator"));
     } else if (to_come > 0 && to_come > store_.FreeBytes() - kSpareBytes) {
       refusal = absl::ResourceExhaustedError(
           absl::StrCat("the disk of ", store_.FolderOf(owner.name()).string(),
-                       " is full: it has no room for another ", SizeText(to_come)));
+                       " is full: it has no room for another ", BytesText(to_come)));
     }
     for (int i = 0; refusal.ok() && i < absent.uploads_size(); ++i) {
       database_.Run(

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
@@ -111,9 +112,10 @@ class WebServer::Site {
       return send(status, "application/json");
     }
     int64_t job = 0;
-    if (absl::ConsumePrefix(&path, "/jobs/") && absl::ConsumeSuffix(&path, "/report.html") &&
-        absl::SimpleAtoi(path, &job)) {
-      THAW_ASSIGN_OR_RETURN(std::string report, ReportOf(caller, job));
+    if (absl::ConsumePrefix(&path, "/jobs/") && absl::EndsWith(path, "/report.html") &&
+        absl::SimpleAtoi(path.substr(0, path.find('/')), &job)) {
+      THAW_ASSIGN_OR_RETURN(std::string report,
+                            ReportOf(caller, job, path.substr(path.find('/') + 1)));
       response.set_header(kPolicyHeader, kReportPolicy);
       const size_t size = report.size();
       // Given whole, it would first be compressed, which takes the library seconds.
@@ -144,10 +146,11 @@ class WebServer::Site {
                         R"(,"workers":)", ToJson(queue.ListWorkers(caller)), "}");
   }
 
-  absl::StatusOr<std::string> ReportOf(Queue::Caller caller, int64_t job) const {
+  absl::StatusOr<std::string> ReportOf(Queue::Caller caller, int64_t job,
+                                       absl::string_view name) const {
     THAW_ASSIGN_OR_RETURN(const api::JobStatus status, facility_.queue->StatusOf(caller, job));
     for (const api::Blob& file : status.result().files()) {
-      if (file.name() != "report.html") continue;
+      if (file.name() != name) continue;
       if (file.has_content()) return file.content();
       return facility_.store->ReadAll({status.owner(), file.sha256()});
     }

@@ -3,6 +3,7 @@
 #include "proto/command_line.h"
 
 #include "absl/strings/str_split.h"
+#include "client/cli/completion.h"
 #include "gmock/gmock.h"
 #include "proto/commands.pb.h"
 #include "proto/control.pb.h"
@@ -68,14 +69,65 @@ TEST_F(CommandLine, NamesTheFlagAndTheCause) {
   EXPECT_THAT(Refusal(base + "--seed -1"), HasSubstr("--seed must be a whole number"));
   EXPECT_THAT(Refusal(base + "--fault some"), HasSubstr("one of none, crash, crash-once"));
   EXPECT_THAT(Refusal(base + "--table u"), HasSubstr("--table"));
-  EXPECT_THAT(Refusal(base + "--sacle 1"), HasSubstr("unknown option '--sacle'"));
+  EXPECT_THAT(Refusal(base + "--sacle 1"), HasSubstr("'--sacle'; did you mean '--scale'?"));
   EXPECT_THAT(Refusal(base + "stray"), HasSubstr("unknown argument 'stray'"));
-  EXPECT_THAT(Refusal("thaw tely"), HasSubstr("unknown command 'tely'"));
+  EXPECT_THAT(Refusal("thaw tely"), HasSubstr("unknown command 'tely'; see 'thaw --help'"));
+  EXPECT_THAT(Refusal("thaw taly"), HasSubstr("did you mean 'tally'?"));
+  EXPECT_THAT(Refusal(base + "--output=o"), HasSubstr("did you mean '--out'?"));
+  EXPECT_THAT(Refusal(base + "--dry_run"), HasSubstr("did you mean '--dry-run'?"));
   EXPECT_THAT(Refusal("thaw"), HasSubstr("Add up the bytes"));
   EXPECT_EQ(Refusal("thaw tally --out o"), "--table is required");
   EXPECT_THAT(Refusal("thaw size f --out o"), HasSubstr("unknown option '--out'"));
   EXPECT_THAT(Refusal("thaw --out o size f"), HasSubstr("unknown option '--out'"));
   EXPECT_THAT(Refusal("thaw tally --table t --out --no-greet"), HasSubstr("--out needs a value"));
+}
+
+TEST_F(CommandLine, AFileGivesWhatIsNotTyped) {
+  const Scratch dir;
+  for (const char* name : {"n10", "n2", "n1"}) dir.Write(std::string("[a]/") + name, "");
+  const auto line = [&](const std::string& text) {
+    return "thaw tally --scale 2 --options " + dir.Write("[a]/o.toml", text).string();
+  };
+  ASSERT_EQ(Parse(line("\xef\xbb\xbf# Mine\r\ntable = 't'\r\nscale = 3\nseed = 7.0\ngreet = false\n"
+                       "extras = ['n*', 'job:1/*']\nout = '/o'\ndry_run = true"),
+                  commands),
+            absl::OkStatus());
+  const tally::TallyOptions& options = commands.tally();
+  EXPECT_EQ(options.add().table(), dir / "[a]/t");
+  EXPECT_EQ(options.add().scale(), 2);
+  EXPECT_EQ(options.write().seed(), 7);
+  EXPECT_FALSE(options.write().greet());
+  EXPECT_THAT(options.write().extras(),
+              ElementsAre(dir / "[a]/n1", dir / "[a]/n2", dir / "[a]/n10", "job:1/*"));
+  EXPECT_EQ(client.out(), "/o");
+  EXPECT_TRUE(client.dry_run());
+
+  for (const auto& [text, cause] : std::vector<std::pair<std::string, std::string>>{
+           {"\ntabel = 't'", "o.toml: line 2: unknown option 'tabel'; did you mean 'table'?"},
+           {"table = t", "o.toml: line 1"},
+           {"table = 'n*'", "--table takes one value, not 3"},
+           {"extras = 'm*'", "no file matches"},
+           {"offset = 10", "line 1: --offset must be from -9 to 9"},
+           {"offset = 1.5", "a whole number"},
+           {"offset = 2024-01-02", "must be a number"},
+           {"dry-run = true\ndry_run = false", "given twice"},
+           {"options = 'o.toml'", "unknown option"},
+           {"[tally]", "thaw pipeline"}}) {
+    EXPECT_THAT(Refusal(line(text)), HasSubstr(cause));
+  }
+}
+
+TEST_F(CommandLine, CompletesCommandsFlagsAndChoices) {
+  const auto complete = [&](const std::vector<const char*>& words) {
+    return cli::Completions(words, client, CommandsIn(commands));
+  };
+  EXPECT_THAT(complete({""}), ElementsAre("idle", "size", "tally"));
+  EXPECT_THAT(complete({"--out", "size", "t"}), ElementsAre("tally"));
+  EXPECT_THAT(complete({"tally", "--s"}), ElementsAre("--scale", "--seed"));
+  EXPECT_THAT(complete({"tally", "--n"}), ElementsAre("--no-greet"));
+  EXPECT_THAT(complete({"tally", "--fault", "c"}), ElementsAre("crash", "crash-once"));
+  EXPECT_THAT(complete({"tally", "--table", "t"}), ElementsAre());
+  EXPECT_THAT(complete({"size", "--ou"}), ElementsAre());
 }
 
 TEST_F(CommandLine, HelpHasUnitsRangesAndDefaults) {

@@ -30,10 +30,10 @@ void PrintSection(const std::string& title, google::protobuf::Message& options) 
   const CommandInfo& info = CommandOf(options);
   std::cout << "\n## " << title << "\n\n";
   if (info.has_example()) std::cout << info.help() << ".\n\n    " << info.example() << "\n\n";
-  if (info.has_group())
+  if (!info.takes().empty())
     std::cout << "It takes `--" << absl::StrJoin(info.takes(), "`, `--") << "`.\n";
   if (FlagsOf(options).empty()) return;
-  std::cout << (info.has_group() ? "\n" : "")
+  std::cout << (info.takes().empty() ? "" : "\n")
             << "| Option | Meaning | Unit | Values | Default |\n|---|---|---|---|---|\n";
   std::set<std::string> printed;
   for (const Flag& flag : FlagsOf(options)) {
@@ -55,10 +55,14 @@ int main() {
   for (google::protobuf::Message* command : thaw::CommandsIn(commands)) {
     thaw::PrintSection("thaw " + thaw::CommandOf(*command).name(), *command);
   }
+  thaw::PipelineCommand pipeline;
+  thaw::PrintSection("thaw pipeline", pipeline);
   thaw::ControlCommands controls;
   for (google::protobuf::Message* command : thaw::CommandsIn(controls)) {
     thaw::PrintSection("thaw " + thaw::CommandOf(*command).name(), *command);
   }
+  thaw::CompletionCommand completion;
+  thaw::PrintSection("thaw completion", completion);
   thaw::ServerOptions server;
   thaw::PrintSection("thaw-server", server);
   thaw::WorkerOptions worker;

@@ -1,4 +1,4 @@
-thaw_test(service_test SOURCES embedded_test.cc remote_test.cc
+thaw_test(service_test SOURCES embedded_test.cc pipeline_test.cc remote_test.cc
   LINKS thaw_program nlohmann_json::nlohmann_json)
 target_compile_definitions(service_test PRIVATE TALLY_DIR="${PROJECT_BINARY_DIR}/tests/tally")
 target_compile_options(service_test PRIVATE -O0)

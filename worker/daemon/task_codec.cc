@@ -100,6 +100,7 @@ absl::StatusOr<api::Outcome> EncodeOutcome(const TaskOutcome& outcome, const Reg
   if (outcome.continuation) {
     THAW_RETURN_IF_ERROR(encoder.Encode(*outcome.continuation, *encoded.mutable_continuation()));
   }
+  if (outcome.later_work) encoded.set_later_work(*outcome.later_work);
   for (const auto& [section, json] : outcome.summary) (*encoded.mutable_summary())[section] = json;
   for (const std::string& line : outcome.warnings) encoded.add_warnings(line);
   for (const std::string& line : outcome.findings) encoded.add_findings(line);

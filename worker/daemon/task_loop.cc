@@ -1,6 +1,9 @@
 #include "worker/daemon/task_loop.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
+#include <fstream>
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
@@ -17,6 +20,14 @@ namespace {
 
 // After this long without a task, a worker frees what it has prepared.
 constexpr absl::Duration kHoldTime = absl::Seconds(30);
+
+// Of this process's resident memory. See proc(5) for clear_refs.
+void ResetPeakBytes() { std::ofstream("/proc/self/clear_refs") << '5'; }
+int64_t PeakBytes() {
+  rusage usage = {};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss * int64_t{1024};
+}
 
 // Keeps what it has of the latest job.
 class TaskLoop {
@@ -93,8 +104,8 @@ class TaskLoop {
     if (!task.options().UnpackTo(options.get())) {
       return absl::InvalidArgumentError("'" + task.kind() + "' takes " + options->GetTypeName());
     }
-    THAW_ASSIGN_OR_RETURN(const TaskOutcome outcome, task.start() ? StartJob(task.kind(), *options)
-                                                                  : RunStage(lease, *options));
+    THAW_ASSIGN_OR_RETURN(const TaskOutcome outcome,
+                          task.start() ? StartJob(task, *options) : RunStage(lease, *options));
     if (!outcome.missing.empty()) {
       *completion.mutable_missing() = EncodeMissing(outcome);
       return absl::OkStatus();
@@ -102,6 +113,7 @@ class TaskLoop {
     api::Outcome& encoded = *completion.mutable_outcome();
     THAW_ASSIGN_OR_RETURN(encoded, EncodeOutcome(outcome, shift_.registry, link_));
     encoded.set_units(heartbeat_.total());
+    if (!task.start()) encoded.set_peak_bytes(PeakBytes());
     if (task.gpu()) encoded.set_device(shift_.device.name());
     if (encoded.ByteSizeLong() < kMaxMessageBytes / 2) return absl::OkStatus();
     const std::string bytes = encoded.SerializeAsString();
@@ -114,6 +126,7 @@ class TaskLoop {
     if (job_.id != lease.job() || job_.fingerprint != lease.fingerprint()) {
       THAW_ASSIGN_OR_RETURN(const api::InputList inputs, link_.ListInputs());
       job_ = {lease.job(), lease.fingerprint(), std::make_shared<JobFiles>(inputs, link_)};
+      ResetPeakBytes();
     }
     TaskEnvironment environment = {
         .inputs = Inputs(job_.files),

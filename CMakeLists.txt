@@ -21,6 +21,9 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(spdlog CONFIG REQUIRED)
 
+# The system's own, since deploy/dependencies.sh installs the modules for that one.
+find_program(THAW_PYTHON python3 HINTS /usr/bin REQUIRED)
+
 option(THAW_CUDA "Build the CUDA module if the toolkit is installed" ON)
 if(THAW_CUDA)
   find_package(CUDAToolkit 12 QUIET)
@@ -56,6 +59,8 @@ add_subdirectory(proto)
 add_subdirectory(server)
 add_subdirectory(worker)
 add_subdirectory(client/cli)
+add_subdirectory(client/python)
+include(deploy/install.cmake)
 
 include(CTest)
 if(BUILD_TESTING)

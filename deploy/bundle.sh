@@ -1,29 +1,40 @@
 #!/usr/bin/env bash
 # Makes build/thaw-bundle.tar.xz: the programs, the back end's tests and the benchmarks, with every
 # library that they need except the C library and CUDA's. It runs from any folder of a Linux whose C
-# library is no older than this machine's.
+# library is no older than this machine's. With --without-tests it makes build/thaw.tar.xz, which has
+# the programs alone, and needs no CUDA toolkit.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 most_bytes=55000000
-bundle=build/thaw-bundle
+case "${1-}" in
+  "") bundle=build/thaw-bundle ;;
+  --without-tests) bundle=build/thaw ;;
+  *) echo "usage: $0 [--without-tests]" >&2; exit 2 ;;
+esac
 archive=$bundle.tar.xz
 
-deploy/dependencies.sh --bundle
-deploy/build.sh
-[[ -f build/bin/libthaw-cuda.so ]] || { echo "The bundle needs the CUDA toolkit." >&2; exit 1; }
-deploy/build.sh stream_gpu_test
+deploy/dependencies.sh --package
+deploy/build.sh thaw
 
 rm -rf "$bundle" "$archive"
-mkdir -p "$bundle"/{bin,lib,licences,tests}
-cp build/bin/{thaw,thaw-server,thaw-worker,libthaw-cuda.so} "$bundle/bin"
-cp build/tests/{*_bench,stream_gpu_test} "$bundle/tests"
-for test in build/tests/*_test; do
-  if [[ $(patchelf --print-needed "$test") == *libthaw_emulated_module* ]]; then
-    cp "$test" "$bundle/tests"
-  fi
-done
-cp -r docs LICENSE README.md deploy/{check_node,compare_profile,hinge}.sh "$bundle"
+mkdir -p "$bundle"/{bin,lib,licences}
+cp build/bin/thaw{,-server,-worker} "$bundle/bin"
+[[ ! -f build/bin/libthaw-cuda.so ]] || cp build/bin/libthaw-cuda.so "$bundle/bin"
+cp -r docs CHANGELOG.md LICENSE README.md "$bundle"
+if (($# == 0)); then
+  [[ -f build/bin/libthaw-cuda.so ]] || { echo "The bundle needs the CUDA toolkit." >&2; exit 1; }
+  deploy/build.sh all stream_gpu_test
+  mkdir "$bundle/tests"
+  cp build/tests/{*_bench,stream_gpu_test} "$bundle/tests"
+  for test in build/tests/*_test; do
+    if [[ $(patchelf --print-needed "$test") == *libthaw_emulated_module* ]]; then
+      cp "$test" "$bundle/tests"
+    fi
+  done
+  cp deploy/{check_node,compare_profile,hinge}.sh "$bundle"
+fi
+shopt -s nullglob
 
 # The C library must match the machine's loader, and CUDA's libraries its driver.
 theirs='^lib(c|m|mvec|dl|pthread|resolv|rt|cuda|cublas|cublasLt|cufft|nvJitLink)[.]so'

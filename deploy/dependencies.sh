@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian 12 packages that are missing for building, testing and trying thaw.
-# With --lint, also the formatters and linters; with --bundle, what deploy/bundle.sh needs.
+# With --lint, also the formatters and linters; with --package, what making packages needs.
 # Needs root or sudo only if something is missing.
 set -euo pipefail
 
@@ -14,14 +14,16 @@ packages=(
   libdnnl-dev libeigen3-dev libfftw3-dev libhwy-dev
   # Files and reports
   gemmi-dev libjs-vega liblz4-dev libpng-dev libtiff-dev tao-pegtl-dev zlib1g-dev
+  # The Python client
+  python3-grpcio python3-protobuf python3-tqdm
   # Tests and benchmarks
   libbenchmark-dev libgmock-dev libgtest-dev openssl python3 python3-numpy
 )
 case "${1-}" in
   "") ;;
   --lint) packages+=(clang-format-19 clang-tidy-22 git jq libomp-22-dev mypy python3-venv shellcheck) ;;
-  --bundle) packages+=(binutils patchelf xz-utils) ;;
-  *) echo "usage: $0 [--lint | --bundle]" >&2; exit 2 ;;
+  --package) packages+=(binutils dpkg-dev patchelf python3-venv xz-utils) ;;
+  *) echo "usage: $0 [--lint | --package]" >&2; exit 2 ;;
 esac
 
 if ! command -v apt-get >/dev/null; then

@@ -1,5 +1,14 @@
-thaw_test(client_test SOURCES command_line_test.cc files_test.cc progress_test.cc
+thaw_test(client_test SOURCES command_line_test.cc files_test.cc manual_test.cc progress_test.cc
   LINKS thaw_cli tally_options)
+target_compile_definitions(client_test PRIVATE THAW_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+foreach(part Client Manual)
+  string(TOLOWER test_${part} module)
+  add_test(NAME Python.${part} COMMAND ${THAW_PYTHON} -B -m unittest ${module})
+  set(path ${CMAKE_CURRENT_SOURCE_DIR}/python:${PROJECT_SOURCE_DIR}/tests/service:${PROJECT_BINARY_DIR}/python)
+  set_tests_properties(Python.${part} PROPERTIES TIMEOUT 600
+    ENVIRONMENT "THAW_PROGRAMS=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};PYTHONPATH=${path}")
+endforeach()
 
 add_executable(print_option_reference option_reference.cc)
 set_target_properties(print_option_reference PROPERTIES

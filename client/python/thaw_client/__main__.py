@@ -1,0 +1,3 @@
+from thaw_client.cli import main
+
+main()

@@ -1,0 +1,80 @@
+"""Runs the manual's examples on a small data set: each page's in order, in a folder of its own.
+
+All go to one server, so an example that several pages share is computed once. ../manual_test.cc
+parses those that are left out here.
+"""
+
+import contextlib
+import io
+import re
+import shutil
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+from facility import ROOT
+from support import InDataFolder, thaw
+
+# The commands that 200 particles of a few small models serve.
+SERVED = "free-energy likelihood sample select inspect reconstruct subspace landscape pipeline"
+EXAMPLE = re.compile(
+    rf"^```python\n(?P<python>(?s:.*?))^```"
+    rf"|^ {{4}}(?P<shell>(\w+=\$\()?(build/bin/)?thaw(-client)? ({'|'.join(SERVED.split())}) .*)",
+    re.MULTILINE,
+)
+PRELUDE = f"""
+thaw() {{ command thaw "$@" $([[ $* == *--profile* ]] || echo --profile ada.toml); }}
+thaw-client() {{ {sys.executable} -m thaw_client "$@"; }}
+[[ ! -f variables ]] || source variables
+trap 'declare -p id >variables 2>/dev/null' EXIT
+"""
+LACKS_DATA = re.compile("no such f|no file matches|No such file|--threads and --device")
+
+
+class Manual(InDataFolder):
+    def setUp(self):
+        super().setUp()
+        for model in Path("nodes").iterdir():
+            model.rename(model.with_name(f"{int(model.stem):02}.mrc"))
+        shutil.copytree(ROOT / "docs/pipelines", "docs/pipelines")
+        for pipeline in Path("docs/pipelines").iterdir():
+            if "profile" in pipeline.name:  # Half of so few particles would give no path.
+                pipeline.write_text("[inspect]\nfile = 'absent'")
+        models = sorted(Path("nodes").iterdir())
+        words = ["--particles=particles.star", "--models", *models, "--profile=ada.toml"]
+        thaw("free-energy", *words, "--out=run")
+        shutil.copytree("run", "result")
+        thaw("subspace", "--particles=run_data.star", "--out=subspace", "--profile=ada.toml")
+
+    def run_page(self, page):
+        names = {}
+        count = 0
+        for example in EXAMPLE.finditer(page.read_text().replace("\\\n", " ")):
+            try:
+                if example["python"]:
+                    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
+                        warnings.simplefilter("ignore")
+                        exec(example["python"], names)
+                else:
+                    script = PRELUDE + example["shell"].replace("build/bin/", "")
+                    done = subprocess.run(["bash", "-c", script], capture_output=True, text=True)
+                    assert done.returncode == 0, done.stderr
+                count += 1
+            except Exception as error:
+                if not LACKS_DATA.search(str(error)):
+                    self.fail(f"{page.name}:\n{example[0]}\n{error!r}")
+        return count
+
+    def test_the_examples_run(self):
+        data = Path.cwd()
+        ran = {}
+        for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+            folder = data / "pages" / page.stem
+            shutil.copytree(data, folder, ignore=shutil.ignore_patterns("pages"))
+            with self.subTest(page.name), contextlib.chdir(folder):
+                ran[page.stem] = self.run_page(page)
+        print("Examples that ran:", {page: count for page, count in ran.items() if count})
+        # Or else these pages have come to name files that the data set lacks.
+        for page, least in {"README": 1, "python": 4, "running": 4, "pipelines": 1}.items():
+            self.assertGreaterEqual(ran.get(page, 0), least, page)

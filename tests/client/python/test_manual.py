@@ -29,7 +29,7 @@ thaw-client() {{ {sys.executable} -m thaw_client "$@"; }}
 [[ ! -f variables ]] || source variables
 trap 'declare -p id >variables 2>/dev/null' EXIT
 """
-LACKS_DATA = re.compile("no such f|no file matches|No such file|--threads and --device")
+LACKS_DATA = re.compile("no such f|no file matches|No such file|--threads and --device|no centre")
 
 
 class Manual(InDataFolder):

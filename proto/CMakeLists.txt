@@ -45,6 +45,7 @@ thaw_proto_library(thaw_options SOURCES
   particles.proto
   path.proto
   reconstruct.proto
+  refine.proto
   sampling.proto
   select.proto
   subspace.proto

@@ -6,6 +6,7 @@ thaw_library(thaw_compute
   SOURCES fft.cc gemm.cc parallel.cc cpu/exposure.cc cpu/harmonics.cc cpu/masses.cc cpu/schedule.cc cpu/slices.cc
           spectrum.cc cpu/image_filter.cc cpu/pose_search.cc
           volume_fft.cc cpu/back_projector.cc cpu/basis_slicer.cc cpu/slice_samples.cc
+          cpu/class_search.cc
   LINKS thaw_device thaw_physics ${DNNL_LIBRARY} fftw3f_threads fftw3f hwy::hwy OpenMP::OpenMP_CXX
         absl::flat_hash_map)
 # The kernels need vectors of a fixed size. On x86 the least is SSSE3, which dates from 2006.

@@ -4,7 +4,7 @@ thaw_library(thaw_imaging
   LINKS thaw_compute Eigen3::Eigen)
 thaw_library(thaw_model_density SOURCES model_density.cc
   LINKS fftw3f_threads fftw3f OpenMP::OpenMP_CXX)
-thaw_library(thaw_reconstruction SOURCES map_filters.cc reconstruction.cc LINKS thaw_imaging)
+thaw_library(thaw_reconstruction SOURCES local_resolution.cc map_filters.cc membrane.cc reconstruction.cc LINKS thaw_imaging)
 thaw_library(thaw_plane_tools SOURCES plane_tools.cc working_image.cc LINKS thaw_planes)
 # Lets the loops that clamp their values be vectorised.
 target_compile_options(thaw_plane_tools PRIVATE -fno-trapping-math)

@@ -50,6 +50,11 @@ double ResolutionShell(const std::vector<double>& fsc, double threshold) {
   return last;
 }
 
+void AddTo(const GridSums& more, GridSums& total) {
+#pragma omp parallel for if (total.size() > 100000)
+  for (size_t i = 0; i < total.size(); ++i) Add(total[i], more[i], 1);
+}
+
 void CompleteCentralPlane(const SliceGrid& grid, GridSums& sums) {
   const GridSums plane(sums.begin(), sums.begin() + grid.plane());
   for (int i = 0; i < grid.plane(); ++i) Add(sums[i], plane[grid.plane() - 1 - i], -1);
@@ -135,7 +140,7 @@ Volume Reconstructor::Quotient(const GridSums& sums, const std::vector<double>& 
   return map;
 }
 
-Reconstruction Reconstructor::Finish(std::array<GridSums, 2> halves) const {
+Reconstruction Reconstructor::Finish(std::array<GridSums, 2> halves, double half_damping) const {
   Reconstruction result;
   std::vector<double> weights(size_ / 2 + 1);
   for (int half = 0; half < 2; ++half) {
@@ -143,7 +148,7 @@ Reconstruction Reconstructor::Finish(std::array<GridSums, 2> halves) const {
     std::vector<double> damping = MeanWeights(halves[half]);
     for (size_t shell = 0; shell < weights.size(); ++shell) {
       weights[shell] += damping[shell];
-      damping[shell] *= kLeastDamping;
+      damping[shell] *= std::max(kLeastDamping, half_damping);
     }
     result.halves.push_back(Quotient(halves[half], damping));
   }
@@ -158,8 +163,7 @@ Reconstruction Reconstructor::Finish(std::array<GridSums, 2> halves) const {
     weights[shell] *= damping;
     gains[shell] = (1 + damping) / (1 + noise_share);
   }
-#pragma omp parallel for
-  for (size_t i = 0; i < halves[0].size(); ++i) Add(halves[0][i], halves[1][i], 1);
+  AddTo(halves[1], halves[0]);
   halves[1] = GridSums();
   result.map = FilteredByShell(Quotient(halves[0], weights), gains);
   return result;

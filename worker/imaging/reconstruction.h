@@ -22,6 +22,9 @@ struct Reconstruction {
 // In cycles per box: where the FSC first stays below `threshold`, or its last shell.
 double ResolutionShell(const std::vector<double>& fsc, double threshold = 0.143);
 
+// For sums of one size.
+void AddTo(const GridSums& more, GridSums& total);
+
 // Adds to plane z = 0 the mirror images of its samples.
 void CompleteCentralPlane(const SliceGrid& grid, GridSums& sums);
 
@@ -39,7 +42,9 @@ class Reconstructor {
   // applies those that map the grid onto itself.
   std::vector<Rotation> Orientations(const Pose& pose) const;
 
-  Reconstruction Finish(std::array<GridSums, 2> halves) const;
+  // Halves that serve as templates want `half_damping`: a share of each shell's mean weight that is
+  // added to H, to quieten the directions that few particles cover.
+  Reconstruction Finish(std::array<GridSums, 2> halves, double half_damping = 0) const;
 
  private:
   GridSums Symmetrised(GridSums sums) const;

@@ -2,6 +2,7 @@
 thaw_library(thaw_parity
   SOURCES
     check.cc
+    class_search.cc
     pose_search.cc
     planes.cc
     primitives.cc

@@ -3,6 +3,7 @@
 namespace thaw {
 
 // Each family's checks, from the file of its name in this folder.
+void AddClassSearchChecks(std::vector<ParityCheck>& checks);
 void AddPoseSearchChecks(std::vector<ParityCheck>& checks);
 void AddPlanesChecks(std::vector<ParityCheck>& checks);
 void AddPrimitivesChecks(std::vector<ParityCheck>& checks);
@@ -12,6 +13,7 @@ std::vector<ParityCheck> AllParityChecks() {
   std::vector<ParityCheck> checks;
   AddPrimitivesChecks(checks);
   AddPoseSearchChecks(checks);
+  AddClassSearchChecks(checks);
   AddSlicesChecks(checks);
   AddPlanesChecks(checks);
   return checks;

@@ -2,6 +2,7 @@ thaw_library(thaw_stage SOURCES blob.cc stage.cc
   LINKS thaw_device thaw_file thaw_flags nlohmann_json::nlohmann_json)
 
 # What the stages share.
+add_subdirectory(alignment)
 add_subdirectory(micrographs)
 add_subdirectory(models)
 add_subdirectory(particles)
@@ -23,6 +24,9 @@ add_subdirectory(simulate)
 add_subdirectory(merging)
 add_subdirectory(subtraction)
 add_subdirectory(subtraction/job)
+add_subdirectory(extract)
+add_subdirectory(classify)
+add_subdirectory(refine)
 
 thaw_library(thaw_all_stages SOURCES all_stages.cc LINKS
   thaw_domains
@@ -40,4 +44,7 @@ thaw_library(thaw_all_stages SOURCES all_stages.cc LINKS
   thaw_simulate
   thaw_stage
   thaw_subtraction_job
+  thaw_extract
+  thaw_classify
+  thaw_refine
 )

@@ -1,6 +1,8 @@
 #include "worker/stages/all_stages.h"
 
+#include "worker/stages/classify/classify.h"
 #include "worker/stages/domains/domains.h"
+#include "worker/stages/extract/extract.h"
 #include "worker/stages/free_energy/free_energy.h"
 #include "worker/stages/inspect/inspect.h"
 #include "worker/stages/landscape/landscape.h"
@@ -9,6 +11,7 @@
 #include "worker/stages/merging/job.h"
 #include "worker/stages/path/path.h"
 #include "worker/stages/reconstruct/reconstruct.h"
+#include "worker/stages/refine/refine.h"
 #include "worker/stages/sampling/sampling_stage.h"
 #include "worker/stages/select/select.h"
 #include "worker/stages/simulate/simulate.h"
@@ -33,6 +36,9 @@ Registry AllStages() {
   subspace::RegisterSubspace(registry);
   merging::RegisterMerging(registry);
   subtraction::RegisterSubtraction(registry);
+  extract::RegisterExtract(registry);
+  classify::RegisterClassify(registry);
+  refine::RegisterRefine(registry);
   return registry;
 }
 

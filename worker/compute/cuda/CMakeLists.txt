@@ -2,6 +2,7 @@
 set(sources
   back_projector.cu
   basis_slicer.cu
+  class_search.cu
   gpu.cc
   pose_search.cu
   planes.cu

@@ -154,6 +154,14 @@ absl::StatusOr<std::vector<Entry>> Intake(std::span<const std::string> files,
   return entries;
 }
 
+void LeaveOutMovies(std::span<Entry> entries) {
+  for (Entry& entry : entries) {
+    if (!entry.fault.empty() || entry.frames == 1) continue;
+    entry.fault = absl::StrCat(entry.name(), ": holds ", entry.frames,
+                               " images; run thaw merge on a movie first");
+  }
+}
+
 absl::Status RequireAny(std::span<const Entry> entries) {
   if (std::ranges::any_of(entries, [](const Entry& entry) { return entry.fault.empty(); })) {
     return absl::OkStatus();

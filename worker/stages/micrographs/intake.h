@@ -46,6 +46,9 @@ THAW_FIELDS(Entry, file, reference, stem, width, height, frames, pixel, voltage,
 absl::StatusOr<std::vector<Entry>> Intake(std::span<const std::string> files,
                                           const MicrographOptions& options, TaskContext& context);
 
+// Gives a fault to each entry with several frames.
+void LeaveOutMovies(std::span<Entry> entries);
+
 // The first fault, if every entry has one.
 absl::Status RequireAny(std::span<const Entry> entries);
 

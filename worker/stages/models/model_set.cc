@@ -12,6 +12,7 @@
 #include "proto/models.pb.h"
 #include "proto/status_macros.h"
 #include "worker/compute/parallel.h"
+#include "worker/imaging/membrane.h"
 #include "worker/io/file_kind.h"
 #include "worker/io/name_order.h"
 #include "worker/stages/models/model_order.h"
@@ -184,7 +185,14 @@ class Loader {
     if (entry.factor != 1) {
       for (float& value : volume.values) value *= entry.factor;
     }
-    return volume;
+    if (std::isnan(set_.membrane_z_angstrom)) return volume;
+    const auto placed = [&](double z) {
+      const Point r = entry.placement({0, 0, z});
+      return Vector3(r[0], r[1], r[2]);
+    };
+    const Vector3 middle = placed(set_.membrane_z_angstrom);
+    const Vector3 normal = placed(set_.membrane_z_angstrom + 1) - middle;
+    return WithoutBilayer(volume, normal, Dot(normal, middle));
   }
 
   // In the common frame.
@@ -270,6 +278,7 @@ absl::StatusOr<ModelSet> SurveyModels(const ModelOptions& options, const Inputs&
   const std::vector<std::string> ordered = options.keep_order() ? files : io::PathOrder(files);
   if (ordered != files) notes.emplace_back("the models were put in the order of their numbers");
   set.reading = ReadingOf(options);
+  if (options.has_membrane_z_angstrom()) set.membrane_z_angstrom = options.membrane_z_angstrom();
   if (options.has_topology() || options.has_fit_atoms()) {
     THAW_ASSIGN_OR_RETURN(const ModelFile first, ModelFile::Read(inputs, ordered[0], set.reading));
     THAW_ASSIGN_OR_RETURN(set.reading.reference, first.Reference());

@@ -2,6 +2,7 @@
 
 // From the files that --models names to densities in one frame and on one scale.
 
+#include <cmath>
 #include <functional>
 #include <string>
 #include <vector>
@@ -43,8 +44,11 @@ struct ModelSet {
   AtomReading reading;
   // If the target is a path and the models plainly are not in its order, a message that gives it.
   std::string disorder;
+  // The middle of a bilayer that was subtracted from the images, in the files' own frame; or NaN.
+  double membrane_z_angstrom = NAN;
 };
-THAW_FIELDS(ModelSet, kind, with_hydrogens, entries, resolution, notes, reading, disorder)
+THAW_FIELDS(ModelSet, kind, with_hydrogens, entries, resolution, notes, reading, disorder,
+            membrane_z)
 
 // The images that the models are meant for.
 struct Target {

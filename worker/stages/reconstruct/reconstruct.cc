@@ -37,15 +37,6 @@ absl::Status Intake(const ReconstructOptions& options, TaskContext& context) {
   return absl::OkStatus();
 }
 
-std::string FscTable(const std::vector<double>& fsc, double box_angstrom) {
-  std::string text = "shell,frequency,resolution,fsc\n";
-  for (size_t shell = 1; shell < fsc.size(); ++shell) {
-    absl::StrAppendFormat(&text, "%d,%.6f,%.3f,%.5f\n", shell, shell / box_angstrom,
-                          box_angstrom / shell, fsc[shell]);
-  }
-  return text;
-}
-
 absl::Status Write(const ReconstructOptions& options, TaskContext& context) {
   THAW_ASSIGN_OR_RETURN(const Plan plan, Unpack<Plan>(context.arguments(), "plan"));
   THAW_ASSIGN_OR_RETURN(const Findings findings, ReadFindings(context.children()[0]));
@@ -94,6 +85,15 @@ absl::Status Write(const ReconstructOptions& options, TaskContext& context) {
 }  // namespace
 
 int SignOf(Protein protein) { return protein == BRIGHT ? 1 : protein == DARK ? -1 : 0; }
+
+std::string FscTable(const std::vector<double>& fsc, double box_angstrom) {
+  std::string text = "shell,frequency,resolution,fsc\n";
+  for (size_t shell = 1; shell < fsc.size(); ++shell) {
+    absl::StrAppendFormat(&text, "%d,%.6f,%.3f,%.5f\n", shell, shell / box_angstrom,
+                          box_angstrom / shell, fsc[shell]);
+  }
+  return text;
+}
 
 report::Figure FscFigure(const std::vector<double>& fsc, double box_angstrom) {
   report::Layer curve{.y = {fsc.begin() + 1, fsc.end()}};

@@ -14,7 +14,8 @@ namespace thaw::reconstruct {
 // As VolumeSettings::sign.
 int SignOf(Protein protein);
 
-// A chart of a Fourier shell correlation, for a box of this width.
+// fsc.csv and a chart of a Fourier shell correlation, for a box of this width.
+std::string FscTable(const std::vector<double>& fsc, double box_angstrom);
 report::Figure FscFigure(const std::vector<double>& fsc, double box_angstrom);
 
 // `thaw reconstruct`, and the tasks of volumes.h.

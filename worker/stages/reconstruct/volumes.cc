@@ -6,7 +6,7 @@
 #include "proto/particles.pb.h"
 #include "worker/imaging/map_filters.h"
 #include "worker/imaging/symmetry.h"
-#include "worker/stages/reconstruct/slices.h"
+#include "worker/stages/reconstruct/placement.h"
 
 namespace thaw {
 THAW_FIELDS(Reconstruction, map, halves, fsc)
@@ -41,10 +41,11 @@ struct Weight {
 
 struct Shard {
   particles::Batch batch;
-  std::vector<Weight> weights;  // By particle.
-  std::vector<float> contrast;  // For each particle, or empty.
+  std::vector<Weight> weights;           // By particle.
+  std::vector<float> contrast;           // For each particle, or empty.
+  std::vector<std::vector<Pose>> poses;  // Likewise.
 };
-THAW_FIELDS(Shard, batch, weights, contrast)
+THAW_FIELDS(Shard, batch, weights, contrast, poses)
 
 using Rows = std::vector<int64_t>;
 using Halves = std::array<GridSums, 2>;
@@ -87,6 +88,7 @@ std::vector<Shard> CutIntoShards(const particles::ParticleSet& set, const Volume
         shard.weights.push_back({i, next->volume, next->value});
       }
       if (!request.contrast.empty()) shard.contrast.push_back(request.contrast[row]);
+      if (!request.poses.empty()) shard.poses.push_back(request.poses[row]);
     }
   }
   return shards;
@@ -130,7 +132,7 @@ absl::Status FinishGroup(const Group& group, const Reconstructor& reconstructor,
     for (int half = 0; half < 2; ++half) {
       THAW_ASSIGN_OR_RETURN(halves[half], sums_of(2 * volume + half));
     }
-    Reconstruction result = reconstructor.Finish(std::move(halves));
+    Reconstruction result = reconstructor.Finish(std::move(halves), group.settings.half_damping);
     if (!group.settings.keep_halves) result.halves = {};
     skew += Skew(result.map);
     context.Output(VolumeName(group.first_volume + volume), Pack(result));
@@ -151,32 +153,43 @@ absl::Status Insert(const ParticleOptions& /*options*/, TaskContext& context) {
                         context.device().Get<BackProjection>().Start(
                             frequencies, reconstructor.grid(), 2 * group.volumes));
   Slices slices;
+  Placed placed;
   Rows blank_rows;
   auto next = shard.weights.begin();
   const int total = shard.batch.size();
+  const int per_load = SlicesPerLoad(frequencies) / (shard.poses.empty() ? 1 : 4);
   for (int begin = 0; begin < total; begin += slices.size()) {
-    const int end = std::min(total, begin + SlicesPerLoad(frequencies));
+    const int end = std::min(total, begin + per_load);
     THAW_RETURN_IF_ERROR(LoadSlices(context.inputs(), shard.batch, begin, end, sampler, slices));
+    for (int i = 0; i < slices.size() && !shard.contrast.empty(); ++i) {
+      for (int j = 0; j < frequencies.count; ++j) {
+        slices.samples[i * frequencies.size() + j].transfer *= shard.contrast[begin + i];
+      }
+    }
+    if (shard.poses.empty()) {
+      PlaceAsStated(slices, placed);
+    } else {
+      PlaceAtDraws(slices, std::span(shard.poses).subspan(begin), frequencies,
+                   group.box_pixels * group.pixel_angstrom, placed);
+    }
     std::vector<Insertion> insertions;
     for (int i = 0; i < slices.size(); ++i) {
       const Slices::Entry& entry = slices.entries[i];
       if (entry.blank) blank_rows.push_back(shard.batch.row_numbers[begin + i]);
-      if (!shard.contrast.empty()) {
-        for (int j = 0; j < frequencies.count; ++j) {
-          slices.samples[i * frequencies.size() + j].transfer *= shard.contrast[begin + i];
-        }
-      }
-      const std::vector<Rotation> orientations = reconstructor.Orientations(entry.pose);
       for (; next != shard.weights.end() && next->particle == begin + i; ++next) {
-        for (const Rotation& rotation : orientations) {
-          insertions.push_back({i, 2 * next->volume + entry.half, next->value, rotation});
+        for (const Placement& placement : placed.by_particle[i]) {
+          for (const Rotation& rotation : reconstructor.Orientations(placement.pose)) {
+            insertions.push_back({placement.image, 2 * next->volume + entry.half,
+                                  next->value * placement.share, rotation});
+          }
         }
       }
     }
-    THAW_RETURN_IF_ERROR(projector->Add(slices.samples, insertions));
+    THAW_RETURN_IF_ERROR(projector->Add(placed.samples, insertions));
     if (!context.Progress(end, total)) return absl::CancelledError("the job was cancelled");
   }
   slices = {};
+  placed = {};
   context.Output("blank_rows", Pack(blank_rows));
 
   if (group.shard_sizes.size() == 1) {

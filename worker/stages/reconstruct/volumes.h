@@ -39,13 +39,16 @@ struct VolumeSettings {
   int sign = 0;  // 1 if protein is bright in the images, −1 if dark, 0 to judge from the maps.
   bool unit_noise = false;  // Divides each image by its own noise.
   bool keep_halves = false;
+  double half_damping = 0;  // See Reconstructor::Finish.
 };
-THAW_FIELDS(VolumeSettings, size, padding, symmetry, sign, unit_noise, keep_halves)
+THAW_FIELDS(VolumeSettings, size, padding, symmetry, sign, unit_noise, keep_halves, half_damping)
 
 struct VolumeRequest {
   VolumeSettings settings;
   std::vector<std::vector<Member>> volumes;  // One without members comes out as zeros.
   std::vector<double> contrast;              // By row, if known: the factor from volume to image.
+  // By row, if not the table's: equally likely poses, among which the row's weight is shared.
+  std::vector<std::vector<Pose>> poses;
 };
 
 // kInvalidArgument for an unknown symmetry, or a size beyond the limits.

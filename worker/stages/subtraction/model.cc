@@ -3,18 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "worker/physics/bilayer.h"
 #include "worker/physics/ctf.h"
 #include "worker/physics/plane_formulas.h"
 #include "worker/stages/subtraction/shells.h"
 
 namespace thaw::subtraction {
 namespace {
-
-// A fit to the Sigworth laboratory's bilayer: volts above ice, at z Å from the middle.
-float BilayerVolts(float z) {
-  return 0.98F * (std::erf((27.2F - z) / 6.2F) + std::erf((27.2F + z) / 6.2F)) -
-         0.84F * std::exp(-z * z / (2 * 6.2F * 6.2F));
-}
 
 // What a usual defocus makes of a profile. The blur makes it resemble other defoci too.
 std::vector<float> WithUsualFringes(const std::vector<float>& profile, double blur_angstrom2) {

@@ -58,11 +58,7 @@ absl::StatusOr<Items> ReadItems(const SubtractOptions& options, TaskContext& con
   THAW_ASSIGN_OR_RETURN(
       std::vector<Entry> entries,
       micrographs::Intake(std::vector(files.begin(), files.end()), options.input(), context));
-  for (Entry& entry : entries) {
-    if (!entry.fault.empty() || entry.frames == 1) continue;
-    entry.fault = absl::StrCat(entry.name(), ": holds ", entry.frames,
-                               " images; run thaw merge on a movie first");
-  }
+  micrographs::LeaveOutMovies(entries);
   THAW_RETURN_IF_ERROR(micrographs::RequireAny(entries));
   Items items(entries.size());
   for (int i = 0; i < std::ssize(items); ++i) items[i] = {i, entries[i]};
@@ -117,6 +113,7 @@ absl::Status Intake(const SubtractOptions& options, TaskContext& context) {
   }
   SubtractOptions for_learning = options;  // So that another strength finds the lessons remembered.
   for_learning.clear_strength();
+  context.Foresee(std::max(1.0, 1.0 * items.size() / count));
   context.Fork(Shard("subtract.learn", for_learning, items, count, model),
                Task("subtract.train", options, arguments));
   return absl::OkStatus();

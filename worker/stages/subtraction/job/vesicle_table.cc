@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
-#include <map>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "worker/io/number_table.h"
 #include "worker/io/text.h"
+#include "worker/stages/micrographs/names.h"
 #include "worker/stages/micrographs/output_table.h"
 #include "worker/stages/subtraction/shape.h"
 
@@ -16,43 +17,24 @@ namespace {
 
 constexpr double kLargestRadiusAngstrom = 5000;
 constexpr size_t kMostPerMicrograph = 5000;
-constexpr int kAmbiguous = -1;
+constexpr size_t kHeaderBytes = 1000;
 
-class Names {
- public:
-  explicit Names(std::span<const micrographs::Entry> entries) {
-    for (int i = 0; i < std::ssize(entries); ++i) {
-      const std::filesystem::path path = entries[i].name();
-      by_path_[path.lexically_normal()] = i;
-      by_number_[absl::StrCat(i + 1)] = i;
-      for (const std::string name : {path.filename(), path.stem()}) {
-        const auto [known, fresh] = by_file_.emplace(name, i);
-        if (known->second != i) known->second = kAmbiguous;
-      }
-      // A spreadsheet turns the name 007 into the number 7.
-      if (const auto number = io::ParseNumber(path.stem().string())) by_numeric_stem_[*number] = i;
+// With their outlines, if those are wanted and the file has them.
+absl::StatusOr<std::vector<io::NamedRow>> ReadRows(const io::FileHandle& file, bool with_outlines) {
+  std::vector<std::string> labels = {"x", "y", "radius"};
+  THAW_ASSIGN_OR_RETURN(const std::string text, io::ReadText(file));
+  const std::string start = absl::AsciiStrToLower(text.substr(0, kHeaderBytes));
+  const auto has = [&](int n) {
+    return absl::StrContains(start, absl::StrCat("a", n)) &&
+           absl::StrContains(start, absl::StrCat("b", n));
+  };
+  if (with_outlines && has(2) && has(3) && has(4)) {
+    for (int n = 2; n <= kMaxOrder; ++n) {
+      labels.insert(labels.end(), {absl::StrCat("a", n), absl::StrCat("b", n)});
     }
   }
-
-  std::optional<int> Find(const std::string& name) const {
-    const std::filesystem::path path = name;
-    if (const auto it = by_path_.find(path.lexically_normal()); it != by_path_.end())
-      return it->second;
-    if (const auto it = by_file_.find(path.filename()); it != by_file_.end()) return it->second;
-    const std::optional<double> number = io::ParseNumber(name);
-    if (!number) return std::nullopt;
-    if (!by_numeric_stem_.empty()) {
-      const auto it = by_numeric_stem_.find(*number);
-      return it == by_numeric_stem_.end() ? std::nullopt : std::optional(it->second);
-    }
-    const auto it = by_number_.find(absl::StrCat(*number));
-    return it == by_number_.end() ? std::nullopt : std::optional(it->second);
-  }
-
- private:
-  std::map<std::string, int> by_path_, by_file_, by_number_;
-  std::map<double, int> by_numeric_stem_;
-};
+  return io::ReadNamedRows(file, "micrograph", labels);
+}
 
 }  // namespace
 
@@ -78,16 +60,14 @@ std::string EncodeVesicles(std::span<const micrographs::Entry> entries,
 }
 
 absl::StatusOr<VesicleList> ReadVesicleList(const io::FileHandle& file,
-                                            std::span<const micrographs::Entry> entries) {
-  THAW_ASSIGN_OR_RETURN(const std::vector<io::NamedRow> rows,
-                        io::ReadNamedRows(file, "micrograph", {"x", "y", "radius"}));
-  const Names names(entries);
+                                            std::span<const micrographs::Entry> entries,
+                                            bool with_outlines) {
+  THAW_ASSIGN_OR_RETURN(const std::vector<io::NamedRow> rows, ReadRows(file, with_outlines));
+  const micrographs::Names names(entries);
   VesicleList list{std::vector<std::vector<Vesicle>>(entries.size())};
   for (const io::NamedRow& row : rows) {
     const std::string where = absl::StrCat(file->name(), ": line ", row.line);
-    const std::optional<int> index = names.Find(row.name);
-    if (index == kAmbiguous)
-      return io::BadInput(where, "several micrographs are called ", io::Quoted(row.name));
+    THAW_ASSIGN_OR_RETURN(const std::optional<int> index, names.Find(row.name, where));
     if (!index) ++list.unmatched;
     if (!index || !entries[*index].fault.empty()) continue;
     const micrographs::Entry& entry = entries[*index];
@@ -107,6 +87,8 @@ absl::StatusOr<VesicleList> ReadVesicleList(const io::FileHandle& file,
     circles.push_back({.x = static_cast<float>(x * pixel),
                        .y = static_cast<float>(y * pixel),
                        .radius = static_cast<float>(radius * pixel)});
+    std::transform(row.numbers.begin() + 3, row.numbers.end(), circles.back().bulges.begin(),
+                   [&](double pixels) { return pixels * pixel; });
   }
   if (list.unmatched == std::ssize(rows)) {
     return io::BadInput(file->name(), "names none of the micrographs, such as ", entries[0].name());

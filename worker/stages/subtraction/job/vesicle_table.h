@@ -13,13 +13,14 @@ namespace thaw::subtraction {
 std::string EncodeVesicles(std::span<const micrographs::Entry> entries,
                            std::span<const Outcome> outcomes);
 
-// The circles of each entry. A row names its micrograph by path, by file name with or without its
-// suffix, or by its number from 1. Rows for other micrographs are counted in `unmatched`.
+// The circles of each entry, or their outlines where the file has those. Rows for other micrographs
+// are counted in `unmatched`.
 struct VesicleList {
   std::vector<std::vector<Vesicle>> by_entry;
   int unmatched = 0;
 };
 absl::StatusOr<VesicleList> ReadVesicleList(const io::FileHandle& file,
-                                            std::span<const micrographs::Entry> entries);
+                                            std::span<const micrographs::Entry> entries,
+                                            bool with_outlines = false);
 
 }  // namespace thaw::subtraction

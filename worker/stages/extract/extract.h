@@ -1,0 +1,10 @@
+#pragma once
+
+#include "worker/stages/stage.h"
+
+namespace thaw::extract {
+
+// `thaw extract`.
+void RegisterExtract(Registry& registry);
+
+}  // namespace thaw::extract

@@ -31,7 +31,7 @@ double Spacing(std::vector<double> values) {
 }
 
 // Each point is a box from (x, y) to (x2, y2), so that one pair of scales serves every mark.
-Json Points(const Layer& layer) {
+Json Points(const Layer& layer, const Chart& chart) {
   const auto shortened = [](double value) {
     return std::strtod(absl::StrCat(value).c_str(), nullptr);
   };
@@ -43,6 +43,9 @@ Json Points(const Layer& layer) {
   for (size_t i = 0; i < std::min(layer.x.size(), layer.y.size()); ++i) {
     const double z = i < layer.z.size() ? layer.z[i] : 0;
     if (!std::isfinite(layer.x[i] + layer.y[i] + z)) continue;
+    // One such point would blank the whole chart.
+    if ((chart.x.logarithmic && layer.x[i] <= 0) || (chart.y.logarithmic && layer.y[i] <= 0))
+      continue;
     Json& point = points.emplace_back();
     point["x"] = shortened(layer.x[i] - half_width);
     point["y"] = shortened(layer.y[i] - half_height);
@@ -156,16 +159,34 @@ void AddAxis(const std::string& name, const Axis& axis, const Chart& chart, Json
   spec["axes"].push_back(std::move(guide));
 }
 
+// As many as fit above the chart, since a legend that is too wide would squeeze it.
+size_t LegendColumns(const std::vector<std::string>& labels, int width_pixels) {
+  constexpr int kLetterPixels = 6;
+  constexpr int kSymbolPixels = 26;
+  constexpr int kAxisPixels = 60;
+  for (size_t columns = labels.size(); columns > 1; --columns) {
+    std::vector<size_t> letters(columns);
+    for (size_t i = 0; i < labels.size(); ++i) {
+      letters[i % columns] = std::max(letters[i % columns], labels[i].size());
+    }
+    size_t pixels = kAxisPixels;
+    for (const size_t count : letters) pixels += kSymbolPixels + count * kLetterPixels;
+    if (pixels <= width_pixels) return columns;
+  }
+  return 1;
+}
+
 constexpr const char* kFrame = R"({
   "autosize": {"type": "fit", "contains": "padding"}, "padding": 6, "background": "white",
   "data": [], "scales": [], "axes": [], "legends": [], "marks": [],
   "config": {
     "axis": {"labelFontSize": 12, "titleFontSize": 13, "titleFontWeight": "normal",
-             "titlePadding": 8, "labelOverlap": true, "labelColor": "#46525e",
+             "titlePadding": 8, "labelLimit": 320,
+             "labelOverlap": true, "labelColor": "#46525e",
              "titleColor": "#1c2733", "gridColor": "#e8edf2", "domainColor": "#9aa5b1",
              "tickColor": "#9aa5b1"},
     "legend": {"labelFontSize": 12, "titleFontSize": 12, "titleFontWeight": "normal",
-               "labelColor": "#1c2733", "labelLimit": 260, "symbolType": "square", "offset": 8}}})";
+               "labelColor": "#1c2733", "labelLimit": 400, "symbolType": "square", "offset": 8}}})";
 
 }  // namespace
 
@@ -181,7 +202,7 @@ Figure Draw(std::string name, std::string caption, const Chart& chart) {
   Json key = {{"name", "key"}, {"type", "ordinal"}};
   for (const Layer& layer : chart.layers) {
     const std::string data = absl::StrCat("layer", spec["data"].size());
-    spec["data"].push_back({{"name", data}, {"values", Points(layer)}});
+    spec["data"].push_back({{"name", data}, {"values", Points(layer, chart)}});
     spec["marks"].push_back(Marks(layer, data));
     if (layer.mark == Mark::kCells) {
       Json scale = Json::parse(R"({"name": "z", "zero": false, "range": {"scheme": "viridis"}})");
@@ -197,8 +218,12 @@ Figure Draw(std::string name, std::string caption, const Chart& chart) {
     }
   }
   if (key.contains("domain")) {
+    spec["legends"].push_back({{"fill", "key"},
+                               {"orient", "top"},
+                               {"direction", "horizontal"},
+                               {"gridAlign", "each"},
+                               {"columns", LegendColumns(key["domain"], chart.width_pixels)}});
     spec["scales"].push_back(std::move(key));
-    spec["legends"].push_back({{"fill", "key"}, {"orient", "top"}, {"direction", "horizontal"}});
   }
   AddAxis("x", chart.x, chart, spec);
   AddAxis("y", chart.y, chart, spec);

@@ -13,6 +13,23 @@ Object.assign(load("vega-dataflow").transforms,
 const refuse = () => Promise.reject(new Error("a figure may not refer to an address"));
 const offline = {load: refuse, sanitize: refuse};
 
+// The frame that holds the chart and all of its text, which may be wider in this browser's fonts.
+function frameOf(svg) {
+  const {width, height} = svg.viewBox.baseVal;
+  const toChart = svg.getScreenCTM().inverse();
+  let [left, top, right, bottom] = [0, 0, width, height];
+  for (const text of svg.querySelectorAll("text:not([opacity='0'])")) {
+    const box = text.getBoundingClientRect();
+    if (box.width === 0) continue;
+    const from = new DOMPoint(box.left, box.top).matrixTransform(toChart);
+    const to = new DOMPoint(box.right, box.bottom).matrixTransform(toChart);
+    [left, top] = [Math.min(left, Math.floor(from.x)), Math.min(top, Math.floor(from.y))];
+    [right, bottom] = [Math.max(right, Math.ceil(to.x)), Math.max(bottom, Math.ceil(to.y))];
+  }
+  const size = {width: right - left, height: bottom - top};
+  return {...size, viewBox: `${left} ${top} ${size.width} ${size.height}`};
+}
+
 async function draw(holder) {
   // Expressions are interpreted, as the page's policy forbids compiling them.
   const plan = load("vega-parser").parse(JSON.parse(holder.dataset.spec), null, {ast: true});
@@ -23,10 +40,16 @@ async function draw(holder) {
     expr: load("vega-interpreter").expressionInterpreter,
   });
   await view.runAsync();
+  const shown = holder.querySelector("svg");
+  const saved = new DOMParser().parseFromString(await view.toSVG(), "image/svg+xml");
+  for (const [name, value] of Object.entries(frameOf(shown))) {
+    for (const svg of [shown, saved.documentElement]) svg.setAttribute(name, value);
+  }
+  const text = new XMLSerializer().serializeToString(saved);
   const link = document.createElement("a");
   link.textContent = "Save as SVG";
   link.download = `${holder.dataset.name}.svg`;
-  link.href = URL.createObjectURL(new Blob([await view.toSVG()], {type: "image/svg+xml"}));
+  link.href = URL.createObjectURL(new Blob([text], {type: "image/svg+xml"}));
   holder.nextElementSibling.append(link);
 }
 

@@ -39,6 +39,18 @@ TEST(ReportTest, ChartLeavesOutPointsThatAreNotFinite) {
   EXPECT_TRUE(absl::StrContains(Draw("", "", chart).vega_json, R"("values":[{"x":1.0,"y":5.0}])"));
 }
 
+TEST(ReportTest, ChartLeavesOutWhatALogarithmicAxisCannotShow) {
+  const Chart chart{.y = {.logarithmic = true},
+                    .layers = {{Mark::kPoints, "", {1, 2, 3}, {5, 0, -1}}}};
+  EXPECT_TRUE(absl::StrContains(Draw("", "", chart).vega_json, R"("values":[{"x":1.0,"y":5.0}])"));
+}
+
+TEST(ReportTest, ALongLegendWraps) {
+  Chart chart;
+  chart.layers.assign(6, {Mark::kLine, std::string(25, 'a')});
+  EXPECT_TRUE(absl::StrContains(Draw("", "", chart).vega_json, R"("columns":2)"));
+}
+
 TEST(ReportTest, PngHoldsTheClampedPixels) {
   const std::string png = *GreyPng(std::vector<float>{-9, -1, 0.5, 1, 9, NAN}, 3, -1, 1);
   png_image image{.version = PNG_IMAGE_VERSION};

@@ -10,6 +10,7 @@ import re
 import shutil
 import subprocess
 import sys
+import unittest
 import warnings
 from pathlib import Path
 
@@ -78,3 +79,10 @@ class Manual(InDataFolder):
         # Or else these pages have come to name files that the data set lacks.
         for page, least in {"README": 1, "python": 4, "running": 4, "pipelines": 1}.items():
             self.assertGreaterEqual(ran.get(page, 0), least, page)
+
+    @unittest.skipUnless(shutil.which("grpcurl") and shutil.which("jq"), "needs grpcurl and jq")
+    def test_a_whole_job_with_grpcurl(self):
+        script = re.search(r"```sh\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)[1]
+        subprocess.run(["bash", "-e", "-o", "pipefail", "-c", script], check=True)
+        for name in ("profile.csv", "draws.npy"):
+            self.assertEqual(Path(name).read_bytes(), Path("run", name).read_bytes())

@@ -217,10 +217,7 @@ absl::Status JobRecord::Complete(int64_t task, const std::string& key, const api
   }
   database_.Run("REPLACE INTO memory VALUES (?, ?, ?)", key, id_, outcome);
   if (header_.dry_run()) {
-    const auto [waiter, spec] = [&] {
-      const Rows row = database_.Row("SELECT waiter, content FROM tasks WHERE id = ?", task);
-      return std::pair(row.Int(0), row.Parse<api::TaskSpec>(1));
-    }();
+    const auto [waiter, spec] = WaiterAndSpec(task);
     api::Outcome timed = outcome;
     timed.set_seconds(absl::ToDoubleSeconds(took));
     Apply(task, timed, took);

@@ -11,6 +11,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -43,6 +44,13 @@ struct Change {
   std::vector<api::JobStatus> ended;
   std::vector<int64_t> noteworthy;  // Jobs whose watchers should hear of it at once.
   std::vector<std::string> log;
+};
+
+// What a dry run has seen of a task that has not ended.
+struct RunningTask {
+  double seconds = 0;
+  double seconds_per_unit = 0;
+  api::TaskProgress progress;
 };
 
 // A short-lived view, for use within one transaction. It throws what the database throws.
@@ -84,6 +92,8 @@ class JobRecord {
                         absl::Duration took);
   // `found` are those that the server has found, and `missing` the rest.
   absl::Status AwaitFiles(int64_t task, const InputFiles& found, api::MissingFiles missing);
+  // Ends a dry run if the rest of the job can be estimated from this task's pace.
+  void WeighRunningTask(int64_t task, const RunningTask& running);
   // Returns how many workers have now been lost with this task.
   int CountLoss(int64_t task);
 
@@ -112,9 +122,10 @@ class JobRecord {
 
   // In job_trial.cc.
   double TaskSeconds();
-  // After a task of a dry run: ends the job if the rest can be estimated.
-  void WeighTrial(int64_t waiter, const api::TaskSpec& finished);
-  // Its seconds are those still to come.
+  std::pair<int64_t, api::TaskSpec> WaiterAndSpec(int64_t task);
+  // Ends a dry run if the rest can be estimated, from the task that has just ended or is `running`.
+  void WeighTrial(int64_t waiter, const api::TaskSpec& task, const RunningTask& running = {});
+  // Its seconds are those still to come, and those of tasks that have not ended.
   void EndTrial(api::Estimate estimate);
 
   int64_t AddTask(api::TaskSpec spec, const std::string& position, int64_t waiter, int children);

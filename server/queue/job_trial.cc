@@ -39,10 +39,24 @@ double JobRecord::TaskSeconds() {
   return database_.Row("SELECT total(seconds) FROM stages WHERE job = ?", id_).Real(0);
 }
 
-void JobRecord::WeighTrial(int64_t waiter, const api::TaskSpec& finished) {
-  if (finished.intake() || TaskSeconds() < kShortestTrialSeconds) return;
-  double units_left = 0;
-  double units = 0;
+void JobRecord::WeighRunningTask(int64_t task, const RunningTask& running) {
+  const auto [waiter, spec] = WaiterAndSpec(task);
+  // Without a unit it is set-up, and the bulk of the work is yet to come.
+  if (waiter != 0 && !spec.unit().empty() && spec.units() > 0) WeighTrial(waiter, spec, running);
+}
+
+std::pair<int64_t, api::TaskSpec> JobRecord::WaiterAndSpec(int64_t task) {
+  const Rows row = database_.Row("SELECT waiter, content FROM tasks WHERE id = ?", task);
+  return {row.Int(0), row.Parse<api::TaskSpec>(1)};
+}
+
+void JobRecord::WeighTrial(int64_t waiter, const api::TaskSpec& task, const RunningTask& running) {
+  const double spent = TaskSeconds() + running.seconds;
+  if (task.intake() || spent < kShortestTrialSeconds) return;
+  // A task may count in finer steps than it was planned in.
+  const double scale = running.progress.total() > 0 ? task.units() / running.progress.total() : 1;
+  double units = running.progress.done() * scale;
+  double units_left = -units;
   std::vector<api::Outcome> timed;
   std::string position;
   for (Rows rows = database_.Query("SELECT state, content, position FROM tasks "
@@ -66,25 +80,27 @@ void JobRecord::WeighTrial(int64_t waiter, const api::TaskSpec& finished) {
     if (row.Next()) parent = row.Parse<api::Outcome>(0);
   }
 
-  api::Estimate estimate;
-  estimate.set_stage(finished.stage());
-  estimate.set_at_least(!parent.has_later_work());
-  // A worker's first task also prepares the data.
-  if (timed.size() > 1 || (!timed.empty() && units_left == 0)) {
+  double seconds_per_unit = running.seconds_per_unit / scale;
+  if (seconds_per_unit == 0 && !timed.empty()) {
+    // A worker's first task also prepares the data.
+    if (timed.size() == 1 && units_left > 0) return;
     double timed_seconds = 0;
     double timed_units = 0;
     for (size_t i = timed.size() > 1 ? 1 : 0; i < timed.size(); ++i) {
       timed_seconds += timed[i].seconds();
       timed_units += timed[i].units();
     }
-    estimate.set_seconds((units_left + parent.later_work() * (units + units_left)) * timed_seconds /
-                         timed_units);
-  } else if (!timed.empty()) {
-    return;
+    seconds_per_unit = timed_seconds / timed_units;
   }
-  if (estimate.seconds() >= kShortestTrialSeconds || TaskSeconds() >= kLongestTrialSeconds) {
-    EndTrial(std::move(estimate));
-  }
+  const double to_come =
+      (units_left + parent.later_work() * (units + units_left)) * seconds_per_unit;
+  if (to_come < kShortestTrialSeconds && spent < kLongestTrialSeconds) return;
+  api::Estimate estimate;
+  estimate.set_seconds(running.seconds + to_come);
+  estimate.set_peak_bytes(running.progress.peak_bytes());
+  estimate.set_stage(task.stage());
+  estimate.set_at_least(!parent.has_later_work());
+  EndTrial(std::move(estimate));
 }
 
 void JobRecord::EndTrial(api::Estimate estimate) {

@@ -11,6 +11,12 @@
 #include "server/queue/queue.h"
 
 namespace thaw::server {
+namespace {
+
+// How long a dry run watches a task's progress to learn its pace.
+constexpr absl::Duration kPaceTime = absl::Seconds(6);
+
+}  // namespace
 
 absl::StatusOr<api::Lease> Queue::Claim(const api::ClaimRequest& request,
                                         const std::function<bool()>& still_wanted) {
@@ -56,6 +62,7 @@ api::Lease Queue::TryClaim(Member& member, int64_t held_job) {
       JobRecord job(change, task->job);
       work = job.Describe(task->id);
       lease.owner = job.header().owner();
+      lease.is_trial = job.header().dry_run();
       lease.key = job.KeyOf(work);
       // Another job may have done the same task since this one became ready.
       recalled = job.Recall(work, lease.key);
@@ -131,8 +138,25 @@ absl::StatusOr<BlobId> Queue::BlobOfLease(const std::string& lease, const std::s
 absl::Status Queue::Heartbeat(const api::TaskProgress& progress) {
   const absl::MutexLock lock(&mutex_);
   THAW_ASSIGN_OR_RETURN(Member* const member, HearFrom(progress.lease()));
-  member->lease->progress = progress;
-  return absl::OkStatus();
+  Lease& lease = *member->lease;
+  lease.progress = progress;
+  if (!lease.is_trial) return absl::OkStatus();
+  const absl::Time now = settings_.clock();
+  if (lease.first_done == 0) {
+    lease.first_seen = now;
+    lease.first_done = progress.done();
+  }
+  if (now - lease.first_seen < kPaceTime || progress.done() <= lease.first_done) {
+    return absl::OkStatus();
+  }
+  const RunningTask running = {.seconds = absl::ToDoubleSeconds(now - lease.started),
+                               .seconds_per_unit = absl::ToDoubleSeconds(now - lease.first_seen) /
+                                                   (progress.done() - lease.first_done),
+                               .progress = progress};
+  return Transact([&](Change& change) {
+    JobRecord(change, lease.task.job).WeighRunningTask(lease.task.id, running);
+    return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<api::InputList> Queue::Unpack(api::Completion& completion) {

@@ -31,6 +31,10 @@ struct Lease {
   std::set<std::string> blobs;  // Those that it may read besides the job's inputs.
   absl::Time started;
   absl::Time charged;  // Up to when the scheduler knows of its time.
+  // For a dry run: when the task was first seen under way, and how far it was.
+  bool is_trial = false;
+  absl::Time first_seen;
+  double first_done = 0;
 };
 
 struct Member {

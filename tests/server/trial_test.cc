@@ -41,6 +41,21 @@ TEST_F(Trial, ScalesUpThePaceWithoutTheFirstTask) {
   EXPECT_FALSE(Claim().has_id());
 }
 
+TEST_F(Trial, TakesThePaceFromWithinALongTask) {
+  api::Outcome fork = Fork(4);
+  for (api::TaskSpec& child : *fork.mutable_children()) child.set_unit("particles");
+  const int64_t job = SubmitTrial(fork);
+  const api::Lease lease = Claim();
+  now += absl::Seconds(10);  // It prepares its data.
+  for (const double done : {0.0, 1.0, 2.0, 3.0}) {
+    EXPECT_FALSE(StatusOf(job).has_ended());
+    now += absl::Seconds(4);
+    EXPECT_TRUE(Beat(lease, done).ok());
+  }
+  EXPECT_DOUBLE_EQ(StatusOf(job).result().estimate().seconds(), 14 + 40 * 4);
+  EXPECT_TRUE(absl::IsAborted(Beat(lease, 4)));
+}
+
 TEST_F(Trial, CountsWhatTheForkForesees) {
   api::Outcome fork = Fork(3);
   fork.set_later_work(10);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "worker/daemon/peak_memory.h"
+
 namespace thaw::daemon {
 namespace {
 
@@ -54,6 +56,7 @@ void Heartbeat::Beat(const Connection& connection) {
     progress.set_lease(lease_);
     progress.set_done(done_);
     progress.set_total(total_);
+    progress.set_peak_bytes(PeakBytes());
   }
   const absl::Status status = held_ ? connection.Heartbeat(progress) : absl::OkStatus();
   if (!absl::IsAborted(status) && !absl::IsUnauthenticated(status)) return;

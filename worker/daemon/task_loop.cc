@@ -1,9 +1,6 @@
 #include "worker/daemon/task_loop.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
-#include <fstream>
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
@@ -12,6 +9,7 @@
 #include "proto/log.h"
 #include "worker/daemon/heartbeat.h"
 #include "worker/daemon/job_files.h"
+#include "worker/daemon/peak_memory.h"
 #include "worker/daemon/start_task.h"
 #include "worker/daemon/task_codec.h"
 
@@ -20,14 +18,6 @@ namespace {
 
 // After this long without a task, a worker frees what it has prepared.
 constexpr absl::Duration kHoldTime = absl::Seconds(30);
-
-// Of this process's resident memory. See proc(5) for clear_refs.
-void ResetPeakBytes() { std::ofstream("/proc/self/clear_refs") << '5'; }
-int64_t PeakBytes() {
-  rusage usage = {};
-  getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_maxrss * int64_t{1024};
-}
 
 // Keeps what it has of the latest job.
 class TaskLoop {

@@ -18,18 +18,27 @@ bool IsHeading(const std::vector<absl::string_view>& words) {
          absl::StartsWithIgnoreCase(words[3], "r");
 }
 
+// A spreadsheet's error value, such as #DIV/0!, starts none: its bead must not vanish.
+std::string_view WithoutComment(std::string_view line) {
+  const size_t mark = line.find('#');
+  if (mark == std::string_view::npos) return line;
+  const std::string_view word = line.substr(mark, line.find_first_of(" \t,;\"", mark) - mark);
+  const bool is_error =
+      word == "#N/A" || word == "#NAME?" || (word.size() > 3 && word.back() == '!');
+  return is_error ? line : line.substr(0, mark);
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<Bead>> ParseBeads(const std::string& name, std::string_view text) {
   std::vector<Bead> beads;
   for (int64_t number = 1; !text.empty(); ++number) {
-    std::string_view line = TakeLine(text);
-    line = line.substr(0, line.find('#'));
+    const std::string_view line = WithoutComment(TakeLine(text));
     // Commas separate values only if nothing else does. Otherwise they may be decimal marks.
     const absl::string_view whole(line.data(), line.size());
     std::vector<absl::string_view> words =
         absl::StrSplit(whole, absl::ByAnyChar(" \t;\""), absl::SkipEmpty());
-    if (words.size() == 1 || absl::StrContains(whole, ", ")) {
+    if (words.size() == 1 || absl::StrContains(whole, ", ") || absl::StrContains(whole, "\",")) {
       words = absl::StrSplit(whole, absl::ByAnyChar(" \t,\""), absl::SkipEmpty());
     }
     if (words.empty() || (beads.empty() && IsHeading(words))) continue;

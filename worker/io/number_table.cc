@@ -101,14 +101,27 @@ bool CountsColumns(const Cells& cells) {
   return true;
 }
 
+// Such as (1.5), 1.5- or 1,202.5. Rows of these must not be passed over as a title.
+bool IsSpelledNumber(absl::string_view cell) {
+  return cell.find_first_not_of("0123456789()+-.,' \xC2\xA0") == absl::string_view::npos &&
+         cell.find_first_of(".,") != absl::string_view::npos &&
+         std::ranges::any_of(cell, absl::ascii_isdigit);
+}
+
 // The lines from the first row of numbers on.
 std::span<const Line> Body(std::span<const Line> lines, const Dialect& dialect) {
-  const auto start = std::ranges::find_if(lines, [&](const Line& line) {
+  auto start = std::ranges::find_if(lines, [&](const Line& line) {
     const Cells cells = dialect.Split(line.text);
     const auto numbers = std::ranges::count_if(
         cells, [&](absl::string_view cell) { return dialect.Number(cell).has_value(); });
     return numbers > 0 && 2 * numbers >= std::ssize(cells);
   });
+  for (; start != lines.begin() && start != lines.end(); --start) {
+    const Cells above = dialect.Split(std::prev(start)->text);
+    if (above.size() != dialect.Split(start->text).size() ||
+        2 * std::ranges::count_if(above, IsSpelledNumber) < std::ssize(above))
+      break;
+  }
   lines = {start, lines.end()};
   if (lines.size() < 2 || !CountsColumns(dialect.Split(lines[0].text))) return lines;
   return std::ranges::all_of(dialect.Split(lines[1].text), IsWhole) ? lines : lines.subspan(1);

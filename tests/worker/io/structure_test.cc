@@ -5,6 +5,7 @@
 #include "gmock/gmock.h"
 #include "tests/support/files.h"
 #include "worker/io/beads.h"
+#include "worker/io/number_table.h"
 #include "worker/io/selection.h"
 
 namespace thaw::io {
@@ -129,6 +130,13 @@ TEST(Selection, FollowsPrecedenceAndNamesFaults) {
   EXPECT_THAT(Refusal(select("resid 9-2")), HasSubstr("'9-2' is not"));
 }
 
+TEST(NumberTables, RowsOfOddlySpelledNumbersAreNoTitle) {
+  EXPECT_EQ(Must(ReadNumberTable(InMemory("Run of,2.1.2027,\nz1,z2\n1.5,2\n3,4"))).values.size(),
+            4);
+  EXPECT_THAT(Refusal(ReadNumberTable(InMemory("z1,z2\n(1.5),(2.5)\n1.5,2\n3,4"))),
+              HasSubstr("line 2, column 1: '(1.5)'"));
+}
+
 TEST(Beads, ReadTheSameHoweverTheyWereSaved) {
   for (const char* text :
        {"1 2 3 4 5\n-1.5 0 0 2.5 6e1", "# note\r\n 1\t2 3 4 5\r\n\r\n-1.5 0 0 2.5 60\r\n",
@@ -142,6 +150,9 @@ TEST(Beads, ReadTheSameHoweverTheyWereSaved) {
   }
   EXPECT_THAT(Refusal(ParseBeads("b", "1 2 3 4 5\n1,5 2 3 4")), HasSubstr("b: line 2"));
   EXPECT_THAT(Refusal(ParseBeads("b", "x y z weight radius\n1 2 3 4 5")), HasSubstr("line 1"));
+  EXPECT_EQ(Must(ParseBeads("b", R"("1","2","3","4","5")")).at(0).weight, 5);
+  EXPECT_THAT(Refusal(ParseBeads("b", "#DIV/0!,2,3,4,5\n1,2,3,4,5")),
+              HasSubstr("'#DIV/0!' is not"));
   EXPECT_THAT(Refusal(ParseBeads("b", "1 2 3 -4 5")), HasSubstr("radius is -4"));
 }
 

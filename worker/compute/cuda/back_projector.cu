@@ -1,5 +1,6 @@
 #include "worker/compute/back_projector.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "worker/compute/cuda/kernel.h"
@@ -47,12 +48,26 @@ class GpuBackProjector : public BackProjector {
   absl::Status Add(std::span<const SliceSample> images,
                    std::span<const Insertion> insertions) override {
     if (insertions.empty()) return stream_.status();
-    Refill(images, images_);
-    Refill(insertions, insertions_);
-    const int64_t threads = std::ssize(insertions) * kx_.size() * kThreadsPerSample;
-    stream_.Launch(Insert, Cover(threads), grid_, kx_.data(), ky_.data(), kx_.size(),
-                   images_.data(), insertions_.data(), threads,
-                   reinterpret_cast<float*>(sums_.data()));
+    const int64_t total = images.size() / kx_.size();
+    if (asked_ < total) THAW_RETURN_IF_ERROR(AllocateImages(total));
+    const int64_t round = images_.size() / kx_.size();
+    for (int64_t first = 0; first < total; first += round) {
+      const int64_t count = std::min(round, total - first);
+      std::vector<Insertion> own;
+      for (Insertion insertion : insertions) {
+        insertion.image -= first;
+        if (insertion.image >= 0 && insertion.image < count) own.push_back(insertion);
+      }
+      if (own.empty()) continue;
+      stream_.Upload(images.subspan(first * kx_.size(), count * kx_.size()), images_.data());
+      if (insertions_.size() < std::ssize(own))
+        insertions_ = stream_.Allocate<Insertion>(own.size());
+      stream_.Upload(own, insertions_.data());
+      const int64_t threads = std::ssize(own) * kx_.size() * kThreadsPerSample;
+      stream_.Launch(Insert, Cover(threads), grid_, kx_.data(), ky_.data(), kx_.size(),
+                     images_.data(), insertions_.data(), threads,
+                     reinterpret_cast<float*>(sums_.data()));
+    }
     return stream_.status();
   }
 
@@ -65,14 +80,22 @@ class GpuBackProjector : public BackProjector {
   }
 
  private:
-  template <typename T>
-  void Refill(std::span<const T> host, Buffer<T>& buffer) {
-    if (buffer.size() < std::ssize(host)) buffer = stream_.Allocate<T>(host.size());
-    stream_.Upload(host, buffer.data());
+  // For as many as there is room for.
+  absl::Status AllocateImages(int64_t wanted) {
+    THAW_RETURN_IF_ERROR(stream_.Finish());
+    images_ = {};
+    asked_ = wanted;
+    return stream_.gpu().WithLargestBatch(
+        wanted, kx_.size() * sizeof(SliceSample), [&](int64_t round) {
+          Stream trial(stream_.gpu());  // A stream never forgets a failure.
+          images_ = trial.Allocate<SliceSample>(round * kx_.size());
+          return trial.Finish();
+        });
   }
 
   Stream stream_;
   SliceGrid grid_;
+  int64_t asked_ = 0;  // The images for which room was last sought.
   Buffer<float> kx_, ky_;
   Buffer<VoxelSum> sums_;
   Buffer<SliceSample> images_;

@@ -118,7 +118,11 @@ class GpuBasisSlicer : public BasisSlicer {
 
   absl::Status AddResiduals(std::span<const SliceSample> images,
                             std::span<const Rotation> rotations, Respond respond) override {
-    AllocateSums();
+    // The sums must have their room before a round takes what is left.
+    if (gradient_.size() == 0) {
+      THAW_RETURN_IF_ERROR(AllocateRound(1));
+      AllocateSums();
+    }
     return ForEachRound(images, rotations, [&](int64_t first, int64_t count) {
       std::vector<float> products(count * record_);
       std::vector<float> moments(products.size());
@@ -158,18 +162,38 @@ class GpuBasisSlicer : public BasisSlicer {
     weight_ = stream_.Zeros<double>(samples_);
   }
 
+  // For as many images as there is room for.
+  absl::Status AllocateRound(int64_t wanted) {
+    THAW_RETURN_IF_ERROR(stream_.Finish());
+    const auto release = [&] {
+      rotations_ = {};
+      images_ = {};
+      q_ = {};
+      records_ = {};
+    };
+    release();
+    asked_ = wanted;
+    const int64_t bytes =
+        samples_ * sizeof(SliceSample) + (SliceFloats() + record_) * sizeof(float);
+    return stream_.gpu().WithLargestBatch(wanted, bytes, [&](int64_t round) {
+      release();
+      Stream trial(stream_.gpu());  // A stream never forgets a failure.
+      rotations_ = trial.Allocate<Rotation>(round);
+      images_ = trial.Allocate<SliceSample>(round * samples_);
+      q_ = trial.Allocate<float>(round * SliceFloats());
+      records_ = trial.Allocate<float>(round * record_);
+      return trial.Finish();
+    });
+  }
+
   // Calls use(first, count) with those images' slices in q_ and their products in records_.
   absl::Status ForEachRound(std::span<const SliceSample> images,
                             std::span<const Rotation> rotations,
                             absl::FunctionRef<absl::Status(int64_t, int64_t)> use) {
     const int64_t total = rotations.size();
-    const int64_t round = std::min(total, kFloatsPerRound / SliceFloats() + 1);
-    if (rotations_.size() < round) {
-      rotations_ = stream_.Allocate<Rotation>(round);
-      images_ = stream_.Allocate<SliceSample>(round * samples_);
-      q_ = stream_.Allocate<float>(round * SliceFloats());
-      records_ = stream_.Allocate<float>(round * record_);
-    }
+    const int64_t wanted = std::min(total, kFloatsPerRound / SliceFloats() + 1);
+    if (asked_ < wanted) THAW_RETURN_IF_ERROR(AllocateRound(wanted));
+    const int64_t round = rotations_.size();
     for (int64_t first = 0; first < total; first += round) {
       const int64_t count = std::min(round, total - first);
       stream_.Upload(rotations.subspan(first, count), rotations_.data());
@@ -184,6 +208,7 @@ class GpuBasisSlicer : public BasisSlicer {
   Stream stream_;
   SliceGrid grid_;
   int columns_, record_, samples_;
+  int64_t asked_ = 0;  // The images for which the buffers of a round were last sought.
   Buffer<float> kx_, ky_, whitening_, basis_, gradient_, q_, records_;
   Buffer<double> misfit_, weight_;
   Buffer<SliceSample> images_;

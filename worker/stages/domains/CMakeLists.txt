@@ -1,5 +1,6 @@
-thaw_library(thaw_domain_transfer SOURCES clean.cc clouds.cc deformation.cc fitting.cc published.cc
-  LINKS thaw_point_sets Eigen3::Eigen)
+thaw_library(thaw_domain_transfer SOURCES clean.cc clouds.cc deformation.cc fitting.cc placement.cc
+                                          published.cc
+  LINKS thaw_imaging thaw_point_sets Eigen3::Eigen)
 
 thaw_library(thaw_domains
   SOURCES domains.cc map_list.cc marking.cc measure.cc residues.cc results.cc routes.cc sections.cc

@@ -93,6 +93,21 @@ PointSet Deformation::Fit(const PointSet& goals) const {
   return result;
 }
 
+RigidMotion BestRigidMotion(const PointSet& points, const PointSet& goals) {
+  Eigen::Vector3d from = Eigen::Vector3d::Zero();
+  Eigen::Vector3d to = Eigen::Vector3d::Zero();
+  Eigen::Matrix3d moments = Eigen::Matrix3d::Zero();
+  const double total = goals.TotalWeight();
+  for (int i = 0; i < points.size(); ++i) {
+    const double share = goals.weights()[i] / total;
+    from += share * At(points, i);
+    to += share * At(goals, i);
+    moments.noalias() += share * At(goals, i) * At(points, i).transpose();
+  }
+  const Eigen::Matrix3d turn = BestRotation(moments - to * from.transpose());
+  return {{Plain(turn.row(0)), Plain(turn.row(1)), Plain(turn.row(2))}, Plain(to - turn * from)};
+}
+
 PrincipalAxes PrincipalAxesOf(const PointSet& points) {
   Eigen::Vector3d mean = Eigen::Vector3d::Zero();
   Eigen::Matrix3d moments = Eigen::Matrix3d::Zero();

@@ -33,6 +33,13 @@ class Deformation {
   std::vector<std::vector<Member>> patches_;
 };
 
+// The turn about the origin, and then the shift, that best take points to their goals.
+struct RigidMotion {
+  Rotation turn;
+  Vector3 shift;
+};
+RigidMotion BestRigidMotion(const PointSet& points, const PointSet& goals);
+
 // Unit eigenvectors of the points' weighted covariance, and their mean.
 struct PrincipalAxes {
   Vector3 centre;

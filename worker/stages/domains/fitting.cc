@@ -2,12 +2,13 @@
 // steps.
 //
 // 1. On coarse clouds, several searches alternate a transport with a fit of the parts to where
-// their
-//    mass went. The one that ends with the most mass matched is kept.
+//    their mass went. The one that ends with the most mass matched is kept.
 // 2. Fine clouds repeat that at short range. Those of a domain's points that find too little
-// density
-//    fade, so that an incomplete domain does not help itself to its neighbours.
+//    density fade, so that an incomplete domain does not help itself to its neighbours.
 // 3. A transport to the voxels themselves says what share of each came from each domain.
+//
+// If the map has more or less than the reference, each domain is also sought by its shape
+// (placement.h), and that result is taken where it is clearly better.
 
 #include <algorithm>
 #include <array>
@@ -17,7 +18,7 @@
 #include "worker/compute/kmeans.h"
 #include "worker/compute/sinkhorn.h"
 #include "worker/stages/domains/deformation.h"
-#include "worker/stages/domains/transfer.h"
+#include "worker/stages/domains/placement.h"
 
 namespace thaw::domains {
 namespace {
@@ -30,9 +31,6 @@ constexpr float kRestPatch = 0.25F;
 constexpr int kStepIterations = 10;  // Sinkhorn need not converge, as the next step carries on.
 // A transport shows only a part of the way that is left, so each step goes further than it says.
 constexpr float kStride = 1.6F;
-// A voxel belongs to a domain not at all below the first share, and wholly above the second.
-constexpr float kLeastShare = 0.5F;
-constexpr float kFullShare = 0.85F;
 // A domain of which less than this share is found is taken to be absent.
 constexpr float kLeastMass = 0.15F;
 
@@ -164,7 +162,8 @@ class Fitting : public Carrier {
         fine_(ModelOf(reference, settings, settings.points, random)),
         rigid_(Motions(coarse_, INFINITY)),
         supple_(Motions(coarse_, radius_angstrom_)),
-        fine_supple_(Motions(fine_, radius_angstrom_)) {
+        fine_supple_(Motions(fine_, radius_angstrom_)),
+        placer_(reference) {
     for (size_t part = 0; part < fine_.parts.size(); ++part) {
       for (const int label : NearestCentres(fine_.parts[part], coarse_.parts[part]).labels) {
         coarse_of_fine_.push_back(coarse_.starts[part] + label);
@@ -182,7 +181,17 @@ class Fitting : public Carrier {
     }
     Fit fit{fine_supple_.Fit(goals)};
     Alternate(kFine, target, fit);
-    return ShareOut(fit.moved, map);
+    std::vector<std::vector<float>> masks = ShareOut(fit.moved, map);
+
+    const Placer::Remainder remainder = placer_.RemainderOf(map);
+    for (int domain = 0; domain < fine_.domains() && !remainder.is_balanced; ++domain) {
+      const PointSet& before = fine_.parts[domain];
+      PointSet after = before;
+      for (int i = 0; i < after.size(); ++i) after.Copy(i, fit.moved, fine_.starts[domain] + i);
+      if (auto mask = placer_.BetterMask(domain, map, remainder, before, after, random))
+        masks[domain] = *std::move(mask);
+    }
+    return masks;
   }
 
  private:
@@ -236,8 +245,7 @@ class Fitting : public Carrier {
           transport.Received(fine_.starts[domain], fine_.starts[domain + 1]);
       for (int j = 0; j < map.voxels.size(); ++j) {
         const float share = mass[j] > 0 ? mass[j] / total[j] : 0;
-        mass[j] = map.voxels.weights()[j] * Presence(matched[j]) *
-                  std::clamp((share - kLeastShare) / (kFullShare - kLeastShare), 0.0F, 1.0F);
+        mass[j] = map.voxels.weights()[j] * Presence(matched[j]) * Belonging(share);
       }
       if (std::reduce(mass.begin(), mass.end()) < kLeastMass * fine_.parts[domain].TotalWeight()) {
         std::ranges::fill(mass, 0);
@@ -251,6 +259,7 @@ class Fitting : public Carrier {
   float radius_angstrom_;
   Model coarse_, fine_;
   Deformation rigid_, supple_, fine_supple_;
+  Placer placer_;
   std::vector<int> coarse_of_fine_;  // The nearest in the same part.
 };
 

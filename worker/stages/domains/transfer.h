@@ -2,6 +2,7 @@
 
 // Carries domains from a reference map to another map of the same molecule.
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -26,6 +27,9 @@ struct TransferSettings {
   uint64_t seed = 0;
   int repeat = 0;  // Repeats draw other clouds.
 };
+
+// How far a voxel belongs to a domain that has this share of it: not at all below a half.
+inline float Belonging(float share) { return std::clamp((share - 0.5F) / 0.35F, 0.0F, 1.0F); }
 
 // Thread-safe. The reference and every map must have some voxels.
 class Carrier {

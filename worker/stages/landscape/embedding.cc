@@ -22,7 +22,7 @@ constexpr double kLargestCoordinate = 1e12;
 
 // Any but `best` may be empty.
 struct Arrays {
-  io::NpyArray best, unbiased, errors, contrast;
+  io::NpyArray best, unbiased, errors, contrast, junk, angles;
   bool errors_are_precisions = true;
   std::string errors_from;
   int signal_dimensions = 0;
@@ -84,6 +84,8 @@ absl::Status AddSiblings(const Inputs& inputs, const std::string& file, Arrays& 
   THAW_ASSIGN_OR_RETURN(arrays.contrast, read(recovar ? "contrasts.npy" : "contrast.npy"));
   THAW_ASSIGN_OR_RETURN(const io::NpyArray signal, read("signal.npy"));
   if (signal.values.empty()) return absl::OkStatus();
+  THAW_ASSIGN_OR_RETURN(arrays.junk, read("junk.npy"));
+  THAW_ASSIGN_OR_RETURN(arrays.angles, read("angles.npy"));
   arrays.signal_dimensions = std::ranges::count(signal.values, 1);
   if (arrays.signal_dimensions == 0) {
     arrays.signal_dimensions = 1;
@@ -194,7 +196,8 @@ PointSet KeptPoints(const io::NpyArray& array, const std::vector<int>& rows, int
 
 }  // namespace
 
-absl::StatusOr<Embedding> ReadEmbedding(const LandscapeOptions& options, const Inputs& inputs) {
+absl::StatusOr<Embedding> ReadEmbedding(const LandscapeOptions& options, const Inputs& inputs,
+                                        const std::vector<bool>& left_out) {
   const std::string& name = options.coordinates();
   THAW_ASSIGN_OR_RETURN(Arrays arrays, ReadArrays(options, inputs));
   const std::vector<int64_t>& shape = arrays.best.shape;
@@ -220,11 +223,17 @@ absl::StatusOr<Embedding> ReadEmbedding(const LandscapeOptions& options, const I
     embedding.errors_from = arrays.errors_from;
   }
   std::vector<double> usable;
+  int excused = 0;  // Rows that the user knows to be left out.
   for (int row = 0; row < rows; ++row) {
     for (int64_t i = row * columns; i < row * columns + dimensions; ++i) {
       const double size = std::abs(arrays.best.values[i]) + std::abs(unbiased.values[i]);
       if (!(size < kLargestCoordinate)) uncertainty[row] = NAN;
     }
+    const bool is_left_out = row < std::ssize(left_out) && left_out[row];
+    if (is_left_out) uncertainty[row] = NAN;
+    excused += std::isnan(uncertainty[row]) &&
+               (is_left_out ||
+                (row < std::ssize(arrays.junk.values) && !(arrays.junk.values[row] <= 0.5)));
     if (!std::isnan(uncertainty[row])) usable.push_back(uncertainty[row]);
   }
   embedding.usable_rows = usable.size();
@@ -248,8 +257,12 @@ absl::StatusOr<Embedding> ReadEmbedding(const LandscapeOptions& options, const I
   embedding.best = KeptPoints(arrays.best, embedding.rows, dimensions);
   embedding.unbiased = KeptPoints(unbiased, embedding.rows, dimensions);
   if (std::ssize(arrays.contrast.values) == rows) embedding.contrast = arrays.contrast.values;
-  if (embedding.usable_rows < rows) {
-    embedding.warnings.push_back(absl::StrCat(rows - embedding.usable_rows, " of the ", rows,
+  if (std::ssize(arrays.angles.values) == 3 * int64_t{rows})
+    embedding.angles = arrays.angles.values;
+  embedding.is_linear = arrays.signal_dimensions > 0;
+  if (embedding.usable_rows + excused < rows) {
+    embedding.warnings.push_back(absl::StrCat(rows - embedding.usable_rows - excused, " of the ",
+                                              rows,
                                               " rows have no valid coordinates or covariance, and "
                                               "are left out"));
   }

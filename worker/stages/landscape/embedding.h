@@ -34,8 +34,12 @@ struct Embedding {
   std::vector<double> contrast;    // By input row. Empty if unknown.
   std::string errors_from;         // A file's name, for the report.
   std::vector<std::string> warnings;
+  bool is_linear = false;      // It is from thaw subspace, whose maps may lie beside it.
+  std::vector<double> angles;  // By input row, if that turned the poses: rot, tilt and psi.
 };
 
-absl::StatusOr<Embedding> ReadEmbedding(const LandscapeOptions& options, const Inputs& inputs);
+// `left_out` is empty, or by row.
+absl::StatusOr<Embedding> ReadEmbedding(const LandscapeOptions& options, const Inputs& inputs,
+                                        const std::vector<bool>& left_out = {});
 
 }  // namespace thaw::landscape

@@ -108,12 +108,13 @@ void Measurements::Set(int64_t particle, const Posterior& posterior, double nois
   }
 }
 
-absl::StatusOr<Embedding> Embed(int64_t rows, int dimensions, int signal, int shards,
+absl::StatusOr<Embedding> Embed(int64_t rows, int dimensions, int signal, int fitted_shards,
+                                int shards,
                                 absl::FunctionRef<absl::StatusOr<Measurements>(int)> read_shard) {
   const int m = std::min(signal, kMixtureDimensions);
   const int64_t stride = (rows - 1) / kParticlesForPrior + 1;
   std::vector<Quadratic> likelihoods;
-  for (int shard = 0; shard < shards; ++shard) {
+  for (int shard = 0; shard < fitted_shards; ++shard) {
     THAW_ASSIGN_OR_RETURN(const Measurements some, read_shard(shard));
     for (size_t i = 0; i < some.rows.size(); i += stride) {
       if (std::isnan(some.contrast[i])) continue;
@@ -134,17 +135,19 @@ absl::StatusOr<Embedding> Embed(int64_t rows, int dimensions, int signal, int sh
       const int64_t row = some.rows[i];
       const Measurement measurement(some, i);
       embedding.contrast[row] = some.contrast[i];
-      WriteLikelihood(measurement, d, &embedding.unbiased[row * d],
-                      &embedding.precisions[row * d * d]);
+      if (shard < fitted_shards) {
+        WriteLikelihood(measurement, d, &embedding.unbiased[row * d],
+                        &embedding.precisions[row * d * d]);
+      }
       WritePosterior(measurement, prior, m, d, &embedding.coordinates[row * d],
                      &embedding.covariances[row * d * d]);
     }
   }
   double total = 0;
   double placed = 0;
-  for (const double contrast : embedding.contrast) {
-    if (std::isnan(contrast)) continue;
-    total += contrast;
+  for (int64_t row = 0; row < rows; ++row) {
+    if (std::isnan(embedding.unbiased[row * d])) continue;
+    total += embedding.contrast[row];
     ++placed;
   }
   for (double& contrast : embedding.contrast) contrast *= placed / total;

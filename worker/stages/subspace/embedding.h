@@ -34,8 +34,10 @@ struct Embedding {
   int gaussians = 1;                             // In the learned prior.
 };
 
-// The first `signal` components get a prior that is learned from the particles (mixture.h).
-absl::StatusOr<Embedding> Embed(int64_t rows, int dimensions, int signal, int shards,
+// The first `signal` components get a prior that is learned from the particles (mixture.h). The
+// shards from number `fitted_shards` on are junk, which gets a posterior but no likelihood.
+absl::StatusOr<Embedding> Embed(int64_t rows, int dimensions, int signal, int fitted_shards,
+                                int shards,
                                 absl::FunctionRef<absl::StatusOr<Measurements>(int)> read_shard);
 
 }  // namespace thaw::subspace

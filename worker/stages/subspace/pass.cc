@@ -6,6 +6,7 @@
 
 #include "worker/compute/parallel.h"
 #include "worker/imaging/reconstruction.h"
+#include "worker/imaging/symmetry.h"
 #include "worker/stages/subspace/posterior.h"
 
 namespace thaw::subspace {
@@ -13,10 +14,6 @@ namespace {
 
 SliceFrequencies FrequenciesOf(const Frame& frame) {
   return {frame.box_pixels, static_cast<double>(frame.band()), false};
-}
-
-int SquareOf(const SliceFrequencies& frequencies, int i) {
-  return frequencies.x[i] * frequencies.x[i] + frequencies.y[i] * frequencies.y[i];
 }
 
 // Twofold padding takes longer, and changes no result.
@@ -124,9 +121,12 @@ absl::StatusOr<Pass> Pass::Start(const Device& device, const Basis& basis) {
   return pass;
 }
 
-absl::StatusOr<std::vector<float>> Pass::Products(const Slices& slices) {
+absl::StatusOr<std::vector<float>> Pass::Products(const Slices& slices,
+                                                  const std::optional<Rotation>& mate) {
+  std::vector<Rotation> rotations = RotationsOf(slices);
+  for (Rotation& rotation : rotations) rotation = mate ? Compose(rotation, *mate) : rotation;
   std::vector<float> products(slices.size() * (columns_ + 1) * columns_);
-  THAW_RETURN_IF_ERROR(slicer_->Correlate(slices.samples, RotationsOf(slices), products));
+  THAW_RETURN_IF_ERROR(slicer_->Correlate(slices.samples, rotations, products));
   return products;
 }
 

@@ -3,6 +3,7 @@
 // Comparing particles with a basis.
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -17,6 +18,10 @@ namespace thaw::subspace {
 
 using reconstruct::Slices;
 
+inline int SquareOf(const SliceFrequencies& frequencies, int i) {
+  return frequencies.x[i] * frequencies.x[i] + frequencies.y[i] * frequencies.y[i];
+}
+
 // Leaves out zero frequency, which the normalisation of images has made arbitrary.
 ImageSampler SamplerFor(const Frame& frame);
 
@@ -30,8 +35,12 @@ class Pass {
  public:
   static absl::StatusOr<Pass> Start(const Device& device, const Basis& basis);
 
-  // For each particle in turn, as in compute/basis_slicer.h.
-  absl::StatusOr<std::vector<float>> Products(const Slices& slices);
+  int columns() const { return columns_; }
+  const SliceFrequencies& frequencies() const { return frequencies_; }
+
+  // For each particle in turn, as in compute/basis_slicer.h, with its pose turned to this mate.
+  absl::StatusOr<std::vector<float>> Products(const Slices& slices,
+                                              const std::optional<Rotation>& mate = {});
 
   absl::Status Add(const Slices& slices);
   absl::StatusOr<PassSums> Finish();

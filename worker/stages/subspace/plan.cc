@@ -8,7 +8,9 @@
 #include "proto/subspace.pb.h"
 #include "worker/compute/basis_slicer.h"
 #include "worker/imaging/map_filters.h"
+#include "worker/imaging/symmetry.h"
 #include "worker/io/mrc.h"
+#include "worker/stages/particles/provenance.h"
 
 namespace thaw::subspace {
 namespace {
@@ -18,8 +20,6 @@ constexpr int kLeastBox = 16;
 constexpr size_t kSubsetPerHalf = 10000;
 constexpr int64_t kRowsPerShard = 16384;
 constexpr int64_t kMostShardsPerHalf = 16;
-constexpr int kLargestOutput = 256;
-constexpr int kLargestFrame = 128;
 constexpr int kLargestSearchFrame = 64;  // The subset's samples then take 450 MB.
 
 constexpr double kSignalCorrelation = 0.5;
@@ -36,11 +36,11 @@ double ShareOfBox(const Volume& mask) {
 
 int SizeForBand(double band) { return FastFftSize(2 * band + 4); }
 
-absl::StatusOr<Volume> ReadMask(const Inputs& inputs, const std::string& name, int box_pixels,
-                                double pixel_angstrom) {
+absl::StatusOr<Volume> ReadMask(const Inputs& inputs, const std::string& name, const Plan& plan) {
   THAW_ASSIGN_OR_RETURN(const io::FileHandle file, inputs.Open(name));
   THAW_ASSIGN_OR_RETURN(Volume mask, io::ReadMrcMap(file));
-  const double box_angstrom = box_pixels * pixel_angstrom;
+  const int box_pixels = plan.uncropped_box_pixels;
+  const double box_angstrom = plan.box_pixels * plan.pixel_angstrom;
   const double own_angstrom = mask.size * mask.voxel_angstrom;
   // Programs that do not know the voxel size write 0 or 1.
   const bool unstated =
@@ -58,7 +58,7 @@ absl::StatusOr<Volume> ReadMask(const Inputs& inputs, const std::string& name, i
                               greatest));
   }
   mask.voxel_angstrom = box_angstrom / mask.size;
-  const int size = OutputSize(box_pixels);
+  const int size = plan.box_pixels;
   if (mask.size != size) {
     mask = Resampled(Blurred(mask, std::max(mask.voxel_angstrom, box_angstrom / size) / 1.5), size);
   }
@@ -71,27 +71,33 @@ absl::StatusOr<Volume> ReadMask(const Inputs& inputs, const std::string& name, i
 
 }  // namespace
 
-int OutputSize(int box_pixels) { return std::min(box_pixels, kLargestOutput); }
-
 absl::StatusOr<Work> PlanWork(const SubspaceOptions& options, const Inputs& inputs,
-                              const particles::ParticleSet& set) {
+                              const particles::ParticleSet& set,
+                              const std::function<bool(int64_t)>& is_junk) {
   if (set.box_pixels < kLeastBox) {
     return io::BadInput(set.file, "the images have ", set.box_pixels,
                         " pixels a side, and thaw subspace needs ", kLeastBox);
   }
-  for (const std::string& mask : {options.mask(), options.focus_mask()}) {
-    if (mask.empty()) continue;
-    THAW_RETURN_IF_ERROR(ReadMask(inputs, mask, set.box_pixels, set.pixel_angstrom).status());
-  }
+  if (options.has_relax_symmetry())
+    THAW_RETURN_IF_ERROR(PointGroup(options.relax_symmetry()).status());
   // At least one component more than is asked for, since the last converges slowest.
   constexpr int kMultiple = BasisGrid::kColumnMultiple;
   Work work{{std::ssize(set.table.rows), set.box_pixels, set.pixel_angstrom,
              (options.dims() + 1 + kMultiple) / kMultiple * kMultiple}};
+  const std::vector<int64_t> all = particles::AllRows(set.table);
+  work.plan.uncropped_box_pixels = set.uncropped_box_pixels;
+  work.plan.repeats_images = particles::DistinctRows(set.table).size() < all.size();
+  work.plan.labels = particles::ProvenanceLabels(set.table, all);
+  for (const std::string& mask : {options.mask(), options.focus_mask()}) {
+    if (!mask.empty()) THAW_RETURN_IF_ERROR(ReadMask(inputs, mask, work.plan).status());
+  }
   std::mt19937_64 random(options.seed());
-  for (int half = 0; half < 2; ++half) {
-    std::vector<int64_t> rows = particles::AllRows(set.table);
-    std::erase_if(rows, [&](int64_t row) { return set.table.rows[row].half != half; });
-    if (std::ssize(rows) < kLeastPerHalf) {
+  for (int half = 0; half <= kJunkShard; ++half) {
+    std::vector<int64_t> rows = all;
+    std::erase_if(rows, [&](int64_t row) {
+      return half != (is_junk && is_junk(row) ? kJunkShard : set.table.rows[row].half);
+    });
+    if (half != kJunkShard && std::ssize(rows) < kLeastPerHalf) {
       return io::BadInput(set.file, "half set ", half + 1, " has ", rows.size(),
                           " particles, and thaw subspace needs ", kLeastPerHalf, " in each");
     }
@@ -101,30 +107,29 @@ absl::StatusOr<Work> PlanWork(const SubspaceOptions& options, const Inputs& inpu
       work.plan.shard_sizes.push_back(shard.size());
       work.shards.push_back(std::move(shard));
     }
-    work.subsets.push_back(
-        particles::MakeBatch(set, particles::Draw(rows, kSubsetPerHalf, random)));
+    if (half == kJunkShard) break;
+    work.subsets[half] = particles::MakeBatch(set, particles::Draw(rows, kSubsetPerHalf, random));
   }
   return work;
 }
 
 absl::StatusOr<Start> ChooseStart(const SubspaceOptions& options, const Inputs& inputs,
                                   const Plan& plan, const Reconstruction& consensus) {
-  const auto read = [&](const std::string& name) {
-    return ReadMask(inputs, name, plan.box_pixels, plan.pixel_angstrom);
-  };
   Start start;
   Setting& setting = start.setting;
   // The user knows best where the focus is, even if the mean is too faint there for its own mask.
   const std::string& given = options.focus_mask().empty() ? options.mask() : options.focus_mask();
-  THAW_ASSIGN_OR_RETURN(setting.mask, given.empty() ? SolventMask(consensus.map) : read(given));
+  THAW_ASSIGN_OR_RETURN(setting.mask,
+                        given.empty() ? SolventMask(consensus.map) : ReadMask(inputs, given, plan));
   if (ShareOfBox(setting.mask) < kLeastMaskShare) {
     setting.mask = SphereMask(consensus.map.size, consensus.map.voxel_angstrom);
   }
 
   // The plain filter passes about `density · band³` independent numbers.
   const double density = 4 * kPi / 3 * ShareOfBox(setting.mask);
-  const double wanted =
-      std::max(kFreedomPerColumn * plan.columns, std::min(plan.rows / 80.0, 2000.0));
+  const double fitted =
+      std::reduce(plan.shard_sizes.begin(), plan.shard_sizes.begin() + plan.fitted_shards(), 0.0);
+  const double wanted = std::max(kFreedomPerColumn * plan.columns, std::min(fitted / 80, 2000.0));
   const int reach = std::min(plan.box_pixels, kLargestFrame) / 2 - 2;
   const int search_reach = std::min(reach, kLargestSearchFrame / 2 - 2);
   setting.plain_band = std::min<double>(std::cbrt(wanted / density), search_reach);

@@ -2,7 +2,11 @@
 
 // What `thaw subspace` decides before it fits: which particles go where, its mask and its frames.
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
+#include <functional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -16,28 +20,38 @@ class SubspaceOptions;
 
 namespace thaw::subspace {
 
+// The components have no finer detail than this many pixels hold, so the images are cropped to it.
+inline constexpr int kLargestFrame = 128;
+// In place of a half set, for shards that are only placed. They come last.
+inline constexpr int kJunkShard = 2;
+
 struct Plan {
+  int fitted_shards() const {
+    return shard_halves.size() - std::ranges::count(shard_halves, kJunkShard);
+  }
+
   int64_t rows = 0;
   int box_pixels = 0;
   double pixel_angstrom = 0;
   int columns = 0;  // Of a Basis.
   // Each shard holds particles of one half set.
   std::vector<int> shard_halves, shard_sizes;
+  int uncropped_box_pixels = 0;
+  bool repeats_images = false;      // As after symmetry expansion.
+  std::vector<std::string> labels;  // For the maps: see particles/provenance.h.
 };
-THAW_FIELDS(Plan, rows, box, pixel, columns, shard_halves, shard_sizes)
+THAW_FIELDS(Plan, rows, box, pixel, columns, shard_halves, shard_sizes, uncropped, repeats, labels)
 
 struct Work {
   Plan plan;
   std::vector<particles::Batch> shards;
-  std::vector<particles::Batch> subsets;  // Of each half set, for the search and the calibration.
+  std::array<particles::Batch, 2> subsets;  // Of each half set, for the search and the calibration.
 };
 
 // Also checks the masks.
 absl::StatusOr<Work> PlanWork(const SubspaceOptions& options, const Inputs& inputs,
-                              const particles::ParticleSet& set);
-
-// The side of the maps that the job writes.
-int OutputSize(int box_pixels);
+                              const particles::ParticleSet& set,
+                              const std::function<bool(int64_t row)>& is_junk = nullptr);
 
 struct Start {
   Setting setting;  // Without its coverage.

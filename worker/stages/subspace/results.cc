@@ -23,7 +23,9 @@ constexpr int kBins = 48;
 
 // Figures that the summary and the report share.
 struct Digest {
-  int64_t placed = 0;
+  int64_t placed = 0;  // Without those set aside as junk.
+  int64_t set_aside = 0;
+  double junk_share = 0;
   int signal = 0;  // Among the dimensions asked for.
   std::vector<double> variances;
   std::vector<double> resolved;  // The share of each variance that a particle's image resolves.
@@ -40,10 +42,16 @@ Digest Digested(const Findings& findings) {
                 .band_angstrom = frame.box_pixels * frame.pixel_angstrom / frame.band()};
   for (size_t row = 0; row < embedding.contrast.size(); ++row) {
     if (std::isnan(embedding.contrast[row])) continue;
+    digest.junk_share += findings.screening.rows[row].junk.probability;
+    if (findings.screening.IsDropped(row)) {
+      ++digest.set_aside;
+      continue;
+    }
     ++digest.placed;
     for (int j = 0; j < d; ++j)
       digest.resolved[j] += 1 - embedding.covariances[(row * d + j) * d + j];
   }
+  digest.junk_share /= digest.placed + digest.set_aside;
   for (int j = 0; j < d; ++j) {
     digest.resolved[j] /= digest.placed;
     digest.variances[j] = std::pow(findings.components.deviations[j], 2);
@@ -59,6 +67,7 @@ class Bins {
     for (size_t i = 0; i < values.size(); i += stride) {
       if (!std::isnan(values[i])) sorted.push_back(values[i]);
     }
+    if (sorted.empty()) sorted.push_back(0);
     std::ranges::sort(sorted);
     low_ = sorted[sorted.size() / 100];
     width_ = std::max((sorted[sorted.size() - 1 - sorted.size() / 100] - low_) / kBins, 1e-30);
@@ -186,7 +195,9 @@ absl::StatusOr<std::vector<double>> WriteMaps(const Findings& findings, report::
   report::Gallery others{.caption = "The mean, where it varies, and the mask within which it may."};
   for (const auto& [name, map] : std::initializer_list<std::pair<std::string, const Volume*>>{
            {"mean", &mean}, {"variance", &variance}, {"mask", &findings.mask}}) {
-    context.Result(name + ".mrc", Blob(io::EncodeMrcMap(*map)));
+    std::string bytes = io::EncodeMrcMap(*map);
+    io::SetMrcLabels(findings.labels, bytes);
+    context.Result(name + ".mrc", Blob(std::move(bytes)));
     THAW_ASSIGN_OR_RETURN(others.items.emplace_back(), report::Slices(*map, name + ".mrc"));
   }
   section.blocks = {components, others,
@@ -219,6 +230,10 @@ void Summarize(const Findings& findings, const Digest& digest, TaskContext& cont
   const double box_angstrom = findings.mean.size * findings.mean.voxel_angstrom;
   context.Summarize("subspace",
                     {{"particles", digest.placed},
+                     {"junk_share", digest.junk_share},
+                     {"set_aside_as_junk", digest.set_aside},
+                     {"symmetry", findings.screening.symmetry},
+                     {"symmetry_relaxed", findings.screening.relaxed},
                      {"protein", findings.sign > 0 ? "bright" : "dark"},
                      {"mean_resolution_angstrom", box_angstrom / ResolutionShell(findings.fsc)},
                      {"band_angstrom", digest.band_angstrom},
@@ -227,6 +242,12 @@ void Summarize(const Findings& findings, const Digest& digest, TaskContext& cont
                      {"prior_gaussians", findings.embedding.gaussians},
                      {"significant_components", digest.signal},
                      {"components", components}});
+}
+
+std::string SymmetryText(const Screening& screening) {
+  if (screening.symmetry == "C1") return "none";
+  return screening.symmetry +
+         (screening.relaxed ? ", relaxed" : ", with the poses left as they are");
 }
 
 std::string Caution(const Findings& findings) {
@@ -257,6 +278,9 @@ absl::Status WriteResults(Findings findings, TaskContext& context) {
   report::Section spectrum{"Components"};
   spectrum.blocks.emplace_back(report::Facts{
       {{"Particles", absl::StrCat(digest.placed)},
+       {"Junk",
+        absl::StrFormat("%.1f%%; %d images set aside", 100 * digest.junk_share, digest.set_aside)},
+       {"Symmetry of the mean", SymmetryText(findings.screening)},
        {"Components that are signal", absl::StrFormat("%d of %d", digest.signal, d)},
        {"Detail compared", absl::StrFormat("%.1f Å", digest.band_angstrom)},
        {"Spread of contrast",
@@ -269,11 +293,21 @@ absl::Status WriteResults(Findings findings, TaskContext& context) {
   for (const report::Figure& figure : Spectrum(findings, digest))
     spectrum.blocks.emplace_back(figure);
 
+  std::vector<double> junk(findings.screening.rows.size()), fit(junk.size());
+  for (size_t row = 0; row < junk.size(); ++row) {
+    junk[row] = findings.screening.rows[row].junk.probability;
+    fit[row] = findings.screening.rows[row].junk.fit;
+  }
   report::Section particles{"Particles"};
-  particles.blocks = {Histogram("coordinate_1", "The first unbiased coordinate, noise included.",
-                                AxisTitle(0), Bins(embedding.unbiased, d)),
-                      Histogram("contrast", "The factor from volume to image, over its mean.",
-                                "Contrast", Bins(embedding.contrast, 1))};
+  particles.blocks = {
+      Histogram("coordinate_1", "The first unbiased coordinate, noise included.", AxisTitle(0),
+                Bins(embedding.unbiased, d)),
+      Histogram("contrast", "The factor from volume to image, over its mean.", "Contrast",
+                Bins(embedding.contrast, 1)),
+      Histogram(
+          "fit",
+          "How each image's signal correlates with the mean's projection. Junk lies below 0.8.",
+          "Fit", Bins(fit, 1))};
   for (int j = 1; j < std::min(d, std::max(2, digest.signal)); ++j) {
     particles.blocks.emplace_back(LatentMap(findings, j - 1, j));
   }
@@ -295,12 +329,22 @@ absl::Status WriteResults(Findings findings, TaskContext& context) {
   save("unbiased_coordinates.npy", std::move(embedding.unbiased), {rows, d});
   save("precisions.npy", std::move(embedding.precisions), {rows, d, d});
   save("contrast.npy", std::move(embedding.contrast), {rows});
+  save("junk.npy", std::move(junk), {rows});
+  save("fit.npy", std::move(fit), {rows});
   save("variances.npy", std::vector(digest.variances), {d});
   save("half_set_correlations.npy", std::vector(findings.components.correlations), {d});
   save("signal.npy", std::move(signal), {d});
   Summarize(findings, digest, context);
   context.Conclude(absl::StrFormat("Placed %d particles. Components that are signal: %d of %d.",
                                    digest.placed, digest.signal, d));
+  if (digest.set_aside > 0) {
+    context.Conclude(absl::StrFormat("About %.0f%% of the images are junk; %d were set aside.",
+                                     100 * digest.junk_share, digest.set_aside));
+  }
+  if (findings.screening.relaxed) {
+    context.Conclude(absl::StrCat("The poses confused the mates of ", findings.screening.symmetry,
+                                  "; poses.star has each particle at its most probable one."));
+  }
   return absl::OkStatus();
 }
 

@@ -9,6 +9,7 @@
 #include "worker/stages/stage.h"
 #include "worker/stages/subspace/calibration.h"
 #include "worker/stages/subspace/embedding.h"
+#include "worker/stages/subspace/screen.h"
 
 namespace thaw::subspace {
 
@@ -21,6 +22,8 @@ struct Findings {
   double threshold = 0;
   Components components;
   Embedding embedding;
+  Screening screening;
+  std::vector<std::string> labels;  // For the maps.
 };
 
 absl::Status WriteResults(Findings findings, TaskContext& context);

@@ -1,29 +1,31 @@
 // The tasks of `thaw subspace`, in the order in which they run:
 //
-//   intake → consensus map → search → (pass in shards → update) × kPasses → calibrate
-//          → embed in shards → write
+//   intake → consensus map → learn the screen → screen in shards → consensus map again → search
+//          → (pass in shards → update) × kPasses → calibrate → embed in shards → write
 //
 // Each continuation hands all its arguments on to the next.
 
 #include "worker/stages/subspace/subspace.h"
 
 #include <algorithm>
-#include <functional>
+#include <numeric>
 
 #include "absl/strings/str_cat.h"
 #include "proto/subspace.pb.h"
+#include "worker/io/npy.h"
+#include "worker/stages/particles/output_table.h"
 #include "worker/stages/reconstruct/reconstruct.h"
 #include "worker/stages/subspace/pass.h"
 #include "worker/stages/subspace/plan.h"
 #include "worker/stages/subspace/posterior.h"
 #include "worker/stages/subspace/results.h"
-#include "worker/stages/subspace/update.h"
+#include "worker/stages/subspace/search.h"
 
 namespace thaw::subspace {
 namespace {
 
-constexpr int kLeastSearchSteps = 6;
-constexpr int kMostSearchSteps = 16;
+constexpr double kNegligibleJunk = 0.01;
+constexpr double kWorkPerConsensus = 8;
 constexpr int kPasses = 3;
 
 // What the last task needs of the consensus.
@@ -41,33 +43,138 @@ absl::StatusOr<particles::Batch> Subset(const TaskContext& context, int half) {
   return Unpack<particles::Batch>(context.arguments(), Named("subset", half));
 }
 
-absl::Status Intake(const SubspaceOptions& options, TaskContext& context) {
+absl::StatusOr<std::array<particles::Batch, 2>> Subsets(const TaskContext& context) {
+  std::array<particles::Batch, 2> subsets;
+  for (int half = 0; half < 2; ++half) {
+    THAW_ASSIGN_OR_RETURN(subsets[half], Subset(context, half));
+  }
+  return subsets;
+}
+
+absl::StatusOr<particles::ParticleSet> CroppedParticles(const SubspaceOptions& options,
+                                                        TaskContext& context) {
   THAW_ASSIGN_OR_RETURN(
-      const particles::ParticleSet set,
+      particles::ParticleSet set,
       particles::Intake(options.particle_input(), context, {.poses_for = "thaw subspace"}));
-  for (const std::string& note : set.notes) context.Warn(note);
-  THAW_ASSIGN_OR_RETURN(const Work work, PlanWork(options, context.inputs(), set));
-  Blobs arguments = {{"plan", Pack(work.plan)}};
+  particles::Crop(kLargestFrame, set);
+  return set;
+}
+
+// The consensus of the shards that are fitted, and then `next`, with the work as its arguments.
+absl::Status ForkConsensus(const SubspaceOptions& options, const particles::ParticleSet& set,
+                           const Work& work, Task next, TaskContext& context) {
+  next.arguments.Set("plan", Pack(work.plan));
   for (size_t i = 0; i < work.shards.size(); ++i)
-    arguments.Set(Named("shard", i), Pack(work.shards[i]));
+    next.arguments.Set(Named("shard", i), Pack(work.shards[i]));
   for (int half = 0; half < 2; ++half)
-    arguments.Set(Named("subset", half), Pack(work.subsets[half]));
-  const reconstruct::VolumeSettings settings{.size = OutputSize(set.box_pixels),
-                                             .sign = reconstruct::SignOf(options.protein()),
-                                             .unit_noise = true};
+    next.arguments.Set(Named("subset", half), Pack(work.subsets[half]));
+  reconstruct::VolumeRequest request = reconstruct::Consensus(
+      set,
+      {.sign = reconstruct::SignOf(options.protein()), .unit_noise = true, .keep_halves = true});
+  std::vector<int64_t> junk;
+  for (const particles::Batch& shard : std::span(work.shards).subspan(work.plan.fitted_shards()))
+    junk.insert(junk.end(), shard.row_numbers.begin(), shard.row_numbers.end());
+  // Otherwise the task is the one that has run before, and is recalled.
+  if (std::ssize(junk) > kNegligibleJunk * request.volumes[0].size()) {
+    std::erase_if(request.volumes[0], [&](const reconstruct::Member& member) {
+      return std::ranges::binary_search(junk, member.row);
+    });
+  }
   THAW_ASSIGN_OR_RETURN(Task consensus,
-                        reconstruct::VolumesTask(options.particle_input(), set,
-                                                 reconstruct::Consensus(set, settings)));
-  context.Fork({std::move(consensus)}, Task("subspace.search", options, arguments));
+                        reconstruct::VolumesTask(options.particle_input(), set, request));
+  context.Fork({std::move(consensus)}, std::move(next));
   return absl::OkStatus();
 }
 
-// One task of `kind` for each shard, with the basis of its half set, and then `next`.
+absl::Status Intake(const SubspaceOptions& options, TaskContext& context) {
+  THAW_ASSIGN_OR_RETURN(const particles::ParticleSet set, CroppedParticles(options, context));
+  for (const std::string& note : set.notes) context.Warn(note);
+  THAW_ASSIGN_OR_RETURN(const Work work, PlanWork(options, context.inputs(), set));
+  context.Foresee(kWorkPerConsensus);
+  return ForkConsensus(options, set, work, Task("subspace.learn", options), context);
+}
+
+absl::Status LearnAndForkScreen(const SubspaceOptions& options, TaskContext& context) {
+  const Blobs& volumes = context.children()[0];
+  THAW_ASSIGN_OR_RETURN(const Plan plan, Unpack<Plan>(context.arguments(), "plan"));
+  THAW_ASSIGN_OR_RETURN(const reconstruct::Findings seen, reconstruct::ReadFindings(volumes));
+  THAW_RETURN_IF_ERROR(
+      NoteBlankImages(seen, options.particle_input().particles(),
+                      std::reduce(plan.shard_sizes.begin(), plan.shard_sizes.end()), context));
+  THAW_ASSIGN_OR_RETURN(const Reconstruction consensus, reconstruct::ReadVolume(volumes, 0));
+  THAW_ASSIGN_OR_RETURN(const auto subsets, Subsets(context));
+  THAW_ASSIGN_OR_RETURN(const Screen screen,
+                        LearnScreen(options, plan, consensus, seen.sign, subsets, context));
+  const Blob packed = Pack(screen);
+  std::vector<Task> shards;
+  for (size_t i = 0; i < plan.shard_sizes.size(); ++i) {
+    THAW_ASSIGN_OR_RETURN(const Blob rows, context.arguments().Get(Named("shard", i)));
+    shards.emplace_back("subspace.screen", options, Blobs{{"rows", rows}, {"screen", packed}},
+                        plan.shard_sizes[i]);
+  }
+  const Screening screening{.drops_junk = !options.keep_junk(),
+                            .symmetry = screen.symmetry,
+                            .relaxed = !screen.symmetric_basis.columns.empty()};
+  context.Fork(std::move(shards),
+               Task("subspace.settle", options, {{"screening", Pack(screening)}}));
+  return absl::OkStatus();
+}
+
+absl::Status ScreenShard(const SubspaceOptions& /*options*/, TaskContext& context) {
+  THAW_ASSIGN_OR_RETURN(const Screen screen, Unpack<Screen>(context.arguments(), "screen"));
+  THAW_ASSIGN_OR_RETURN(const auto batch, Unpack<particles::Batch>(context.arguments(), "rows"));
+  THAW_ASSIGN_OR_RETURN(const std::vector<Screened> verdicts,
+                        ApplyScreen(screen, batch, true, context));
+  context.Output("rows", Pack(batch.row_numbers));
+  context.Output("verdicts", Pack(verdicts));
+  return absl::OkStatus();
+}
+
+void WriteTurnedPoses(const io::ParticleTable& table, TaskContext& context) {
+  std::vector<particles::Column> columns;
+  std::vector<double> angles(3 * table.rows.size());
+  for (const auto& [label, member] : {std::pair("rlnAngleRot", &Pose::rot_degrees),
+                                      {"rlnAngleTilt", &Pose::tilt_degrees},
+                                      {"rlnAnglePsi", &Pose::psi_degrees}}) {
+    const auto angle = [&table, own = member](int64_t row) { return table.rows[row].pose.*own; };
+    for (size_t row = 0; row < table.rows.size(); ++row)
+      angles[3 * row + columns.size()] = angle(row);
+    columns.push_back({label, angle});
+  }
+  context.Result("poses.star", Blob(particles::EncodeStar(table, columns)));
+  context.Result("angles.npy", Blob(io::EncodeNpy(angles, {std::ssize(table.rows), 3})));
+}
+
+// Plans anew, with the junk apart and the poses at their mates.
+absl::Status Settle(const SubspaceOptions& options, TaskContext& context) {
+  THAW_ASSIGN_OR_RETURN(particles::ParticleSet set, CroppedParticles(options, context));
+  THAW_ASSIGN_OR_RETURN(Screening screening, Unpack<Screening>(context.arguments(), "screening"));
+  screening.rows.resize(set.table.rows.size());
+  for (const Blobs& shard : context.children()) {
+    THAW_ASSIGN_OR_RETURN(const auto rows, Unpack<std::vector<int64_t>>(shard, "rows"));
+    THAW_ASSIGN_OR_RETURN(const auto verdicts, Unpack<std::vector<Screened>>(shard, "verdicts"));
+    if (rows.back() >= std::ssize(screening.rows))
+      return io::BadInput(set.file, "has changed since the job began");
+    for (size_t i = 0; i < rows.size(); ++i) screening.rows[rows[i]] = verdicts[i];
+  }
+  if (screening.relaxed) {
+    THAW_RETURN_IF_ERROR(TurnPoses(screening, set.table));
+    WriteTurnedPoses(set.table, context);
+  }
+  THAW_ASSIGN_OR_RETURN(const Work work, PlanWork(options, context.inputs(), set, [&](int64_t row) {
+                          return screening.IsDropped(row);
+                        }));
+  return ForkConsensus(options, set, work,
+                       Task("subspace.search", options, {{"screening", Pack(screening)}}), context);
+}
+
+// One task of `kind` for each shard that has a basis, and then `next`.
 absl::Status ForkShards(const SubspaceOptions& options, const Blobs& arguments, const char* kind,
                         const char* next, TaskContext& context) {
   THAW_ASSIGN_OR_RETURN(const Plan plan, Unpack<Plan>(arguments, "plan"));
   std::vector<Task> shards;
   for (size_t i = 0; i < plan.shard_sizes.size(); ++i) {
+    if (!arguments.Has(Named("basis", plan.shard_halves[i]))) break;
     THAW_ASSIGN_OR_RETURN(const Blob rows, arguments.Get(Named("shard", i)));
     THAW_ASSIGN_OR_RETURN(const Blob basis, arguments.Get(Named("basis", plan.shard_halves[i])));
     shards.emplace_back(kind, options, Blobs{{"rows", rows}, {"basis", basis}},
@@ -85,49 +192,8 @@ absl::Status ForkPass(const SubspaceOptions& options, const Setting& setting, Fi
     arguments.Set(Named("basis", half), Pack(fit.halves[half]));
   }
   arguments.Set("pass", Pack(pass));
+  context.Foresee(kPasses - pass - 0.5);  // The embedding is half a pass.
   return ForkShards(options, arguments, "subspace.pass", "subspace.update", context);
-}
-
-// Whether some component that stands out from chance agrees better than at any step before.
-bool Improved(const Setting& setting, std::vector<double> correlations, std::vector<double>& best) {
-  constexpr double kLeastGain = 0.01;
-  std::ranges::sort(correlations, std::greater());
-  best.resize(correlations.size());
-  bool improved = false;
-  for (size_t j = 0; j < best.size(); ++j) {
-    improved |= correlations[j] > std::max(setting.threshold / 2, best[j] + kLeastGain);
-    best[j] = std::max(best[j], correlations[j]);
-  }
-  return improved;
-}
-
-// Many cheap steps from a random start, on a subset at low resolution that stays in memory.
-absl::StatusOr<Fit> SearchSubset(const Setting& setting, Fit fit, TaskContext& context) {
-  const ImageSampler sampler = SamplerFor(fit.halves[0].frame);
-  std::array<Slices, 2> slices;
-  for (int half = 0; half < 2; ++half) {
-    THAW_ASSIGN_OR_RETURN(const particles::Batch batch, Subset(context, half));
-    THAW_RETURN_IF_ERROR(
-        LoadSlices(context.inputs(), batch, 0, batch.size(), sampler, slices[half]));
-    if (std::ranges::count(slices[half].entries, false, &Slices::Entry::blank) <
-        BasisGrid::kMostColumns) {
-      return io::BadInput(batch.table, "nearly every image of half set ", half + 1, " is blank");
-    }
-  }
-  std::vector<double> best;
-  for (int step = 0; step < kMostSearchSteps; ++step) {
-    if (!context.Progress(step, kMostSearchSteps))
-      return absl::CancelledError("the job was cancelled");
-    std::array<PassSums, 2> sums;
-    for (int half = 0; half < 2; ++half) {
-      THAW_ASSIGN_OR_RETURN(Pass pass, Pass::Start(context.device(), fit.halves[half]));
-      THAW_RETURN_IF_ERROR(pass.Add(slices[half]));
-      THAW_ASSIGN_OR_RETURN(sums[half], pass.Finish());
-    }
-    fit = Update(setting, fit, sums, Outcome::kHalves);
-    if (!Improved(setting, fit.correlations, best) && step + 1 >= kLeastSearchSteps) break;
-  }
-  return fit;
 }
 
 absl::Status Search(const SubspaceOptions& options, TaskContext& context) {
@@ -135,8 +201,6 @@ absl::Status Search(const SubspaceOptions& options, TaskContext& context) {
   const Blobs& volumes = context.children()[0];
   THAW_ASSIGN_OR_RETURN(const Plan plan, Unpack<Plan>(arguments, "plan"));
   THAW_ASSIGN_OR_RETURN(const reconstruct::Findings seen, reconstruct::ReadFindings(volumes));
-  THAW_RETURN_IF_ERROR(
-      NoteBlankImages(seen, options.particle_input().particles(), plan.rows, context));
   THAW_ASSIGN_OR_RETURN(Reconstruction consensus, reconstruct::ReadVolume(volumes, 0));
   THAW_ASSIGN_OR_RETURN(Start start, ChooseStart(options, context.inputs(), plan, consensus));
   Setting& setting = start.setting;
@@ -144,18 +208,10 @@ absl::Status Search(const SubspaceOptions& options, TaskContext& context) {
                                             setting.threshold}));
 
   for (float& value : consensus.map.values) value *= seen.sign;
-  Fit fit;
-  for (int half = 0; half < 2; ++half) {
-    THAW_ASSIGN_OR_RETURN(const particles::Batch batch, Subset(context, half));
-    THAW_ASSIGN_OR_RETURN(
-        Survey survey,
-        SurveyParticles(context, batch, {plan.box_pixels, plan.pixel_angstrom, setting.widest}));
-    setting.coverage.push_back(std::move(survey.coverage));
-    fit.halves.push_back(FirstBasis(setting, start.frame, consensus.map, plan.columns,
-                                    std::move(survey.power), half, options.seed()));
-  }
+  THAW_ASSIGN_OR_RETURN(const auto subsets, Subsets(context));
+  THAW_ASSIGN_OR_RETURN(Fit fit, SearchSubsets(subsets, consensus.map, plan.columns, options.seed(),
+                                               Outcome::kHalves, start, context));
   arguments.Set("setting", Pack(setting));
-  THAW_ASSIGN_OR_RETURN(fit, SearchSubset(setting, std::move(fit), context));
   return ForkPass(options, setting, std::move(fit), 0, std::move(arguments), context);
 }
 
@@ -198,7 +254,7 @@ absl::Status UpdateAfterPass(const SubspaceOptions& options, TaskContext& contex
                           Unpack<Basis>(arguments, Named("basis", half)));
   }
   std::array<PassSums, 2> sums;
-  for (size_t i = 0; i < plan.shard_halves.size(); ++i) {
+  for (int i = 0; i < plan.fitted_shards(); ++i) {
     THAW_ASSIGN_OR_RETURN(const PassSums more, Unpack<PassSums>(context.children()[i], "sums"));
     sums[plan.shard_halves[i]].Add(more);
   }
@@ -211,7 +267,7 @@ absl::Status UpdateAfterPass(const SubspaceOptions& options, TaskContext& contex
   THAW_ASSIGN_OR_RETURN(Components components,
                         CalibrateOnSubset(setting, std::move(fit), options.dims(), context));
   const Blob basis = Pack(components.basis);
-  for (int half = 0; half < 2; ++half) arguments.Set(Named("basis", half), basis);
+  for (int half = 0; half <= kJunkShard; ++half) arguments.Set(Named("basis", half), basis);
   components.basis = {};
   arguments.Set("components", Pack(components));
   return ForkShards(options, arguments, "subspace.embed", "subspace.write", context);
@@ -252,12 +308,14 @@ absl::Status Write(const SubspaceOptions& options, TaskContext& context) {
                     consensus.threshold};
   THAW_ASSIGN_OR_RETURN(findings.components, Unpack<Components>(arguments, "components"));
   THAW_ASSIGN_OR_RETURN(findings.components.basis, Unpack<Basis>(arguments, Named("basis", 0)));
+  THAW_ASSIGN_OR_RETURN(findings.screening, Unpack<Screening>(arguments, "screening"));
+  findings.labels = plan.labels;
   const auto shard = [&](int i) {
     return Unpack<Measurements>(context.children()[i], "measurements");
   };
   THAW_ASSIGN_OR_RETURN(findings.embedding,
                         Embed(plan.rows, options.dims(), findings.components.signal,
-                              context.children().size(), shard));
+                              plan.fitted_shards(), context.children().size(), shard));
   return WriteResults(std::move(findings), context);
 }
 
@@ -265,6 +323,12 @@ absl::Status Write(const SubspaceOptions& options, TaskContext& context) {
 
 void RegisterSubspace(Registry& registry) {
   registry.Add({.name = "subspace", .stage = "Reading inputs", .intake = true}, Intake);
+  registry.Add({.name = "subspace.learn", .stage = "Looking for junk and symmetry", .gpu = true},
+               LearnAndForkScreen);
+  registry.Add(
+      {.name = "subspace.screen", .stage = "Screening particles", .unit = "particles", .gpu = true},
+      ScreenShard);
+  registry.Add({.name = "subspace.settle", .stage = "Setting junk aside"}, Settle);
   registry.Add({.name = "subspace.search", .stage = "Searching for components", .gpu = true},
                Search);
   registry.Add(

@@ -179,11 +179,15 @@ Basis Reestimate(const Basis& basis, const PassSums& sums) {
 
 }  // namespace
 
+Map MeanColumn(const Volume& mean, const Frame& frame) {
+  Map column = Resampled(mean, frame.size).values;
+  Scale(column, std::pow(frame.box_pixels, 3));
+  return column;
+}
+
 Basis FirstBasis(const Setting& setting, const Frame& frame, const Volume& mean, int columns,
                  std::vector<float> noise, int half, uint64_t seed) {
-  Basis basis{
-      frame, {Resampled(mean, frame.size).values}, kFirstContrastVariance, std::move(noise)};
-  Scale(basis.columns[0], std::pow(frame.box_pixels, 3));
+  Basis basis{frame, {MeanColumn(mean, frame)}, kFirstContrastVariance, std::move(noise)};
   const Shrinker shrinker(frame.size);
   const Weights weights = WeightsOf(shrinker, setting, basis, half, 1);
   const Map mask = MaskFor(setting, frame.size);

@@ -17,6 +17,8 @@
 
 namespace thaw::subspace {
 
+Map MeanColumn(const Volume& mean, const Frame& frame);
+
 // The mean, and smooth random components.
 Basis FirstBasis(const Setting& setting, const Frame& frame, const Volume& mean, int columns,
                  std::vector<float> noise, int half, uint64_t seed);

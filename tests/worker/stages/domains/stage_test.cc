@@ -59,6 +59,28 @@ TEST(Domains, ATightMaskTakesInItsRim) {
   EXPECT_NEAR(ArrayIn(Must(job.Run()), "distances.npy")[1], kRiseReads, 0.05 * kRiseReads);
 }
 
+TEST(Domains, APartnerThatOneMapLacksDoesNotDrawTheMask) {
+  const auto bound = [](Beads beads, const Vector3& site) {
+    for (int i = 0; i < 12; ++i) {
+      beads.push_back(site + TurnAbout({0, 1, 0}, 2.4F * i) * Vector3{5, i - 5.5F, 0});
+    }
+    return MapOf(beads, 40);
+  };
+  const Beads up = Trimer({1, 0, 0});
+  TrimerJob job;
+  job.transfer().add_maps("reference.mrc");
+  job.AddMap("beyond.mrc", bound(up, {35, 0, 38}));
+  job.AddMap("beside.mrc", bound(up, {28, 16, 10}));
+  const std::vector<double> distances = ArrayIn(Must(job.Run()), "distances.npy");
+  for (const int map : {1, 2}) EXPECT_NEAR(distances[map], kRiseReads, 0.1 * kRiseReads) << map;
+
+  TrimerJob reverse;
+  reverse.Add("reference.mrc", bound(Trimer({0, 0, 0}), {-22, 0, 28}));
+  reverse.transfer().add_maps("reference.mrc");
+  reverse.AddMap("up.mrc", MapOf(up, 40));
+  EXPECT_NEAR(ArrayIn(Must(reverse.Run()), "distances.npy")[1], kRiseReads, 0.1 * kRiseReads);
+}
+
 TEST(Domains, NamesStatesAndDamage) {
   TrimerJob job(3);
   job.AddMap("two.mrc", MapOf(Trimer({1, 1, 0})));
@@ -132,7 +154,7 @@ TEST(Domains, TakesResiduesInEitherFrame) {
               0.4);
   EXPECT_THAT(Refusal(ResidueJob("B:1-4", 25).Run()), HasSubstr("fit it to that map"));
   EXPECT_THAT(Refusal(ResidueJob("D:1-4").Run()), HasSubstr("no residue 1-4 in chain"));
-  EXPECT_THAT(Refusal(ResidueJob("B:1-x").Run()), HasSubstr("is not a residue or a range"));
+  EXPECT_THAT(Refusal(ResidueJob("B:1-x").Run()), HasSubstr("is not a residue number"));
 }
 
 TEST(Domains, ThePapersMethodSeesTheMotion) {

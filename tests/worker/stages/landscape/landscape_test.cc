@@ -149,6 +149,32 @@ TEST(Landscape, DropsTheLeastCertainByTheirWorstDirection) {
   EXPECT_THAT(result.summary.at("landscape"), testing::ContainsRegex("\"dimensions\": ?2"));
 }
 
+TEST(Landscape, NodesAreTheLinearModelEvenlySpacedBeyondBothWells) {
+  constexpr int kCount = 2000;
+  Random random(1, 0);
+  std::vector<double> z(kCount);
+  for (int i = 0; i < kCount; ++i) z[i] = (i % 3 == 0 ? 1 : -1) + 0.3 * random.Normal();
+  Job job;
+  job.Add("coordinates.npy", z, {kCount, 1});
+  EXPECT_FALSE(Must(job.Run()).files.contains("nodes.csv"));
+
+  job.Add("unbiased_coordinates.npy", z, {kCount, 1});
+  job.Add("precisions.npy", std::vector<double>(kCount, 100), {kCount, 1, 1});
+  job.Add("signal.npy", {1}, {1});
+  job.settings.files["mean.mrc"] = io::EncodeMrcMap({2, 4, std::vector<float>(8, 5)});
+  io::SetMrcLabels(std::array<std::string, 1>{"made from"}, job.settings.files["mean.mrc"]);
+  job.settings.files["eigenvolumes/01.mrc"] = io::EncodeMrcMap({2, 4, std::vector<float>(8, 2)});
+  const LocalJobResult result = Must(job.Run());
+  const std::vector<double> nodes = Column(result.files.at("nodes.csv"), "z1");
+  ASSERT_EQ(nodes.size(), 20);
+  EXPECT_NEAR(nodes[0], -1.6, 0.2);
+  EXPECT_NEAR(nodes[19], 1.55, 0.2);
+  EXPECT_NEAR(nodes[7], nodes[0] + 7 * (nodes[19] - nodes[0]) / 19, 1e-3);
+  const io::FileHandle map = InMemory(result.files.at("nodes/07.mrc"));
+  EXPECT_NEAR(Must(io::ReadMrcMap(map)).values[3], 5 + 2 * nodes[7], 1e-3);
+  EXPECT_THAT(Must(io::ReadMrcLabels(map)), testing::ElementsAre("made from"));
+}
+
 TEST(Landscape, RefusesBadInput) {
   const auto refusal = [](const std::vector<int64_t>& shape, double value, int errors = 0) {
     Job job;

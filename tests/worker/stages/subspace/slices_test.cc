@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "tests/support/devices.h"
+#include "tests/support/emulated_cuda/memory_limit.h"
 #include "tests/worker/stages/subspace/blob_particles.h"
 #include "worker/compute/back_projector.h"
 #include "worker/compute/basis_slicer.h"
@@ -169,6 +170,43 @@ TEST_P(SlicesTest, ResidualsAgreeWithTheProducts) {
     }
     EXPECT_NEAR(products[k * k], first_product, 1e-3);
   }
+}
+
+TEST(SlicesOnASmallGpu, GoInSmallerRounds) {
+  constexpr int kImages = 60;
+  const SliceFrequencies frequencies(13, 6.5, true);
+  const SliceGrid grid = SliceGrid::Covering(6.5, 1);
+  const std::vector<float> values = RandomFloats(kImages * frequencies.size(), 1);
+  std::vector<SliceSample> images(values.size());
+  for (size_t i = 0; i < values.size(); ++i) images[i] = {values[i], 0, 1};
+  std::vector<Rotation> rotations(kImages);
+  std::vector<Insertion> insertions(kImages);
+  for (int i = 0; i < kImages; ++i) {
+    rotations[i] = RotationOf({7.0 * i, 3.0 * i});
+    insertions[i] = {i, 0, 1, rotations[i]};
+  }
+  BasisGrid basis(grid, 8);
+  std::ranges::copy(RandomFloats(basis.values.size(), 2), basis.values.begin());
+  // The grid, and a quarter of the images.
+  const auto room = [&](size_t grid_bytes) { return grid_bytes + values.size() * 4 + 2000; };
+  const auto run = [&](const Device& device) {
+    std::vector<float> found(kImages * basis.record_size());
+    {
+      const emulation::MemoryLimit limit(room(basis.values.size() * sizeof(float)));
+      const std::vector<float> ones(frequencies.size(), 1);
+      const auto slicer = device.Get<BasisSlicing>().Start(frequencies, ones, basis).value();
+      EXPECT_EQ(slicer->Correlate(images, rotations, found), absl::OkStatus());
+    }
+    const emulation::MemoryLimit limit(room(grid.voxels() * sizeof(VoxelSum)));
+    const auto projector = device.Get<BackProjection>().Start(frequencies, grid, 1).value();
+    EXPECT_EQ(projector->Add(images, insertions), absl::OkStatus());
+    const GridSums sums = projector->Take(0).value();
+    found.reserve(found.size() + sums.size());
+    for (const VoxelSum& sum : sums) found.push_back(sum.real);
+    return found;
+  };
+  const std::vector<float> expected = run(CpuDevice()), found = run(EmulatedGpu());
+  for (size_t i = 0; i < found.size(); ++i) ASSERT_NEAR(found[i], expected[i], 0.01) << i;
 }
 
 INSTANTIATE_TEST_SUITE_P(Devices, SlicesTest, testing::ValuesIn(AllDevices()),

@@ -106,6 +106,53 @@ TEST(SubspaceTest, ARigidMoleculeHasNoSignalWhateverItsContrast) {
   EXPECT_TRUE(result.warnings.back().starts_with("no component is reproduced"));
 }
 
+TEST(SubspaceTest, SetsJunkAsideAndStillFindsTheMotion) {
+  const std::vector<double> swings = Uniform(1000, 0, 25, 1);
+  const auto is_junk = [](int i) { return i % 10 < 3; };
+  const auto molecule = [&](int i) {
+    if (!is_junk(i)) return Blobby::WithArm(swings[i]);
+    const Blobby other = Blobby{{{14, 0, 9}, {9, 9, -12}, {3, 0, 18}}}.WithFold(3);
+    return i % 10 == 0 ? Blobby{} : other;
+  };
+  const LocalJobResult result =
+      RunMapJob("subspace", Embedding(1), BlobParticles{.count = 1000}.Files(molecule)).value();
+  const auto [coordinates, unbiased, junk] =
+      std::array{ResultArray(result, "coordinates.npy").values,
+                 ResultArray(result, "unbiased_coordinates.npy").values,
+                 ResultArray(result, "junk.npy").values};
+  std::vector<double> found, truth;
+  int mistaken = 0;
+  for (int i = 0; i < 1000; ++i) {
+    mistaken += (junk[i] > 0.5) != is_junk(i);
+    EXPECT_EQ(std::isnan(unbiased[i]), junk[i] > 0.5);
+    if (is_junk(i)) continue;
+    found.push_back(coordinates[i]);
+    truth.push_back(swings[i]);
+  }
+  EXPECT_LT(mistaken, 30);
+  EXPECT_GT(std::abs(Correlation(found, truth)), 0.85);
+}
+
+TEST(SubspaceTest, RelaxesScrambledPosesAndLeavesSoundOnes) {
+  constexpr int kCount = 900;
+  const std::vector<double> rises = Uniform(kCount, 2, 12, 1);
+  for (const bool scrambled : {true, false}) {
+    const auto trimer = [&](int i) {
+      Blobby molecule = Blobby{{{15, 0, 2}, {17, 5, 6}, {8, -4, -10}, {13, -5, -5}}}.WithFold(3);
+      for (const int blob : {0, 1})
+        molecule.centres_angstrom[4 * (scrambled ? i % 3 : 0) + blob].z += rises[i];
+      return molecule;
+    };
+    SubspaceOptions options = Embedding(1);
+    if (!scrambled) options.set_relax_symmetry("C3");
+    const LocalJobResult result =
+        RunMapJob("subspace", options, BlobParticles{.count = kCount}.Files(trimer)).value();
+    EXPECT_EQ(result.files.contains("poses.star"), scrambled);
+    EXPECT_GT(std::abs(Correlation(ResultArray(result, "coordinates.npy").values, rises)), 0.75)
+        << scrambled;
+  }
+}
+
 TEST(SubspaceTest, DarkParticlesAndOtherThreadsGiveTheSameAndBlankOnesNothing) {
   BlobParticles particles{.count = 300, .box = 16, .noise = 0.01};
   const auto run = [&](double sign, int threads) {

@@ -156,13 +156,18 @@ TEST_F(JobFilesTest, ATaskCannotOpenFilesThatItsOptionsDoNotName) {
 }
 
 TEST(StartJob, ChecksOptionsThatNoCommandLineHasChecked) {
+  const auto first_task = [](const char* command) {
+    api::TaskSpec task;
+    task.set_kind(command);
+    return task;
+  };
   tally::TallyOptions options;
-  EXPECT_EQ(StartJob("tally", options).status().message(), "--table is required");
+  EXPECT_EQ(StartJob(first_task("tally"), options).status().message(), "--table is required");
   options.mutable_add()->set_table("table");
-  EXPECT_TRUE(StartJob("tally", options).ok());
-  EXPECT_FALSE(StartJob("add", *options.mutable_add()).ok());
+  EXPECT_TRUE(StartJob(first_task("tally"), options).ok());
+  EXPECT_FALSE(StartJob(first_task("add"), *options.mutable_add()).ok());
   options.mutable_write()->set_offset(10);
-  EXPECT_TRUE(absl::IsInvalidArgument(StartJob("tally", options).status()));
+  EXPECT_TRUE(absl::IsInvalidArgument(StartJob(first_task("tally"), options).status()));
 }
 
 }  // namespace

@@ -37,3 +37,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 set_source_files_properties(cpu/plane_loops.cc PROPERTIES COMPILE_OPTIONS "${plane_loop_options}"
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+
+thaw_library(thaw_manifolds SOURCES cpu/manifolds.cc LINKS thaw_compute)
+target_compile_definitions(thaw_manifolds PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+target_compile_options(thaw_manifolds PRIVATE
+  $<TARGET_PROPERTY:thaw_compute,COMPILE_OPTIONS> ${plane_loop_options})

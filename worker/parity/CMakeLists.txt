@@ -3,6 +3,7 @@ thaw_library(thaw_parity
   SOURCES
     check.cc
     class_search.cc
+    manifolds.cc
     pose_search.cc
     planes.cc
     primitives.cc
@@ -12,6 +13,7 @@ thaw_library(thaw_parity
     thaw_compute
     thaw_likelihood
     thaw_device
+    thaw_manifolds
     thaw_planes
     thaw_primitives
 )

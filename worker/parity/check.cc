@@ -4,6 +4,7 @@ namespace thaw {
 
 // Each family's checks, from the file of its name in this folder.
 void AddClassSearchChecks(std::vector<ParityCheck>& checks);
+void AddManifoldsChecks(std::vector<ParityCheck>& checks);
 void AddPoseSearchChecks(std::vector<ParityCheck>& checks);
 void AddPlanesChecks(std::vector<ParityCheck>& checks);
 void AddPrimitivesChecks(std::vector<ParityCheck>& checks);
@@ -16,6 +17,7 @@ std::vector<ParityCheck> AllParityChecks() {
   AddClassSearchChecks(checks);
   AddSlicesChecks(checks);
   AddPlanesChecks(checks);
+  AddManifoldsChecks(checks);
   return checks;
 }
 

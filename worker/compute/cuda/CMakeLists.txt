@@ -4,6 +4,7 @@ set(sources
   basis_slicer.cu
   class_search.cu
   gpu.cc
+  manifolds.cu
   pose_search.cu
   planes.cu
   primitives.cu

@@ -23,3 +23,4 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page.js page.css)
 thaw_library(thaw_report
   SOURCES chart.cc handover.cc report.cc slices.cc ${CMAKE_CURRENT_BINARY_DIR}/assets.cc
   LINKS nlohmann_json::nlohmann_json PNG::PNG)
+thaw_library(thaw_animation SOURCES animation.cc LINKS thaw_report)

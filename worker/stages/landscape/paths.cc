@@ -9,7 +9,6 @@
 namespace thaw::landscape {
 namespace {
 
-constexpr double kLeastProminenceKt = 0.6;
 constexpr double kLeastProminenceInNoises = 4;
 constexpr double kLeastPeakShare = 0.02;  // Above the pass.
 
@@ -56,9 +55,10 @@ std::vector<Place> Evenly(std::span<const Place> line, int count) {
 
 // Cells are flooded from the top down. Where two hills meet, the lower one stays a peak or is
 // absorbed.
-std::vector<Peak> FindPeaks(const Grid& grid, std::span<const float> shares, double noise_kt) {
+std::vector<Peak> FindPeaks(const Grid& grid, std::span<const float> shares, double noise_kt,
+                            double least_prominence_kt) {
   const double least_ratio =
-      std::exp(std::max(kLeastProminenceKt, kLeastProminenceInNoises * noise_kt));
+      std::exp(std::max(least_prominence_kt, kLeastProminenceInNoises * noise_kt));
   std::vector<int> order(shares.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](int cell) { return shares[cell]; });

@@ -16,7 +16,8 @@ struct Peak {
 
 // The peaks that stand well above both the noise and the pass to any higher one, and that hold some
 // of the particles, most populous first. There is at least one.
-std::vector<Peak> FindPeaks(const Grid& grid, std::span<const float> shares, double noise_kt);
+std::vector<Peak> FindPeaks(const Grid& grid, std::span<const float> shares, double noise_kt,
+                            double least_prominence_kt = 0.6);
 
 // Solves the eikonal equation |∇u| = 1 / ρ from one start, by fast marching.
 class PathFinder {

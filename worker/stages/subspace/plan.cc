@@ -4,13 +4,12 @@
 #include <cmath>
 #include <numeric>
 
-#include "absl/strings/str_format.h"
 #include "proto/subspace.pb.h"
 #include "worker/compute/basis_slicer.h"
 #include "worker/imaging/map_filters.h"
 #include "worker/imaging/symmetry.h"
-#include "worker/io/mrc.h"
 #include "worker/stages/particles/provenance.h"
+#include "worker/stages/subspace/mask.h"
 
 namespace thaw::subspace {
 namespace {
@@ -27,46 +26,10 @@ constexpr double kSignalCorrelation = 0.5;
 constexpr double kFreedomPerColumn = 45;
 constexpr double kChanceMargin = 3.5;
 
-constexpr double kLeastMaskShare = 2e-4;  // A dozen voxels of a small frame.
-
-double ShareOfBox(const Volume& mask) {
-  const std::vector<float>& values = mask.values;
-  return std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / values.size();
-}
-
 int SizeForBand(double band) { return FastFftSize(2 * band + 4); }
 
-absl::StatusOr<Volume> ReadMask(const Inputs& inputs, const std::string& name, const Plan& plan) {
-  THAW_ASSIGN_OR_RETURN(const io::FileHandle file, inputs.Open(name));
-  THAW_ASSIGN_OR_RETURN(Volume mask, io::ReadMrcMap(file));
-  const int box_pixels = plan.uncropped_box_pixels;
-  const double box_angstrom = plan.box_pixels * plan.pixel_angstrom;
-  const double own_angstrom = mask.size * mask.voxel_angstrom;
-  // Programs that do not know the voxel size write 0 or 1.
-  const bool unstated =
-      mask.size == box_pixels && (mask.voxel_angstrom == 0 || mask.voxel_angstrom == 1);
-  if (!unstated && std::abs(own_angstrom / box_angstrom - 1) > 0.02) {
-    return io::BadInput(name,
-                        absl::StrFormat("the mask is %d voxels or %.1f A wide, but the images "
-                                        "are %d pixels or %.1f A: it must span the same box",
-                                        mask.size, own_angstrom, box_pixels, box_angstrom));
-  }
-  const auto [least, greatest] = std::ranges::minmax(mask.values);
-  if (least < -0.1 || greatest > 1.1 || greatest < 0.5) {
-    return io::BadInput(
-        name, absl::StrFormat("a mask runs from 0 to 1, but this map runs from %g to %g", least,
-                              greatest));
-  }
-  mask.voxel_angstrom = box_angstrom / mask.size;
-  const int size = plan.box_pixels;
-  if (mask.size != size) {
-    mask = Resampled(Blurred(mask, std::max(mask.voxel_angstrom, box_angstrom / size) / 1.5), size);
-  }
-  for (float& value : mask.values) value = std::clamp(value, 0.0F, 1.0F);
-  if (ShareOfBox(mask) < kLeastMaskShare) {
-    return io::BadInput(name, "the mask covers less than ", 100 * kLeastMaskShare, "% of the box");
-  }
-  return mask;
+absl::StatusOr<Volume> MaskFor(const Inputs& inputs, const std::string& name, const Plan& plan) {
+  return ReadMask(inputs, name, plan.box_pixels, plan.pixel_angstrom, plan.uncropped_box_pixels);
 }
 
 }  // namespace
@@ -89,7 +52,7 @@ absl::StatusOr<Work> PlanWork(const SubspaceOptions& options, const Inputs& inpu
   work.plan.repeats_images = particles::DistinctRows(set.table).size() < all.size();
   work.plan.labels = particles::ProvenanceLabels(set.table, all);
   for (const std::string& mask : {options.mask(), options.focus_mask()}) {
-    if (!mask.empty()) THAW_RETURN_IF_ERROR(ReadMask(inputs, mask, work.plan).status());
+    if (!mask.empty()) THAW_RETURN_IF_ERROR(MaskFor(inputs, mask, work.plan).status());
   }
   std::mt19937_64 random(options.seed());
   for (int half = 0; half <= kJunkShard; ++half) {
@@ -120,7 +83,7 @@ absl::StatusOr<Start> ChooseStart(const SubspaceOptions& options, const Inputs& 
   // The user knows best where the focus is, even if the mean is too faint there for its own mask.
   const std::string& given = options.focus_mask().empty() ? options.mask() : options.focus_mask();
   THAW_ASSIGN_OR_RETURN(setting.mask,
-                        given.empty() ? SolventMask(consensus.map) : ReadMask(inputs, given, plan));
+                        given.empty() ? SolventMask(consensus.map) : MaskFor(inputs, given, plan));
   if (ShareOfBox(setting.mask) < kLeastMaskShare) {
     setting.mask = SphereMask(consensus.map.size, consensus.map.voxel_angstrom);
   }

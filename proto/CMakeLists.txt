@@ -34,12 +34,14 @@ endfunction()
 thaw_proto_library(thaw_options SOURCES
   options.proto
   commands.proto
+  compare.proto
   domains.proto
   free_energy.proto
   landscape.proto
   inspect.proto
   likelihood.proto
   many.proto
+  manifold.proto
   micrographs.proto
   models.proto
   particles.proto

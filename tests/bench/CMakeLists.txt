@@ -22,3 +22,7 @@ add_dependencies(service_bench tally_programs)
 add_executable(transport_bench transport_bench.cc)
 set_target_properties(transport_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 target_link_libraries(transport_bench PRIVATE thaw_io thaw_point_sets)
+
+add_executable(propagation_bench propagation_bench.cc)
+set_target_properties(propagation_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_link_libraries(propagation_bench PRIVATE thaw_made_up_movies)

@@ -9,6 +9,7 @@ add_subdirectory(particles)
 
 # A stage adds its folder here, its library below and its registration to all_stages.cc.
 add_subdirectory(likelihood)
+add_subdirectory(compare)
 add_subdirectory(domains)
 add_subdirectory(free_energy)
 add_subdirectory(landscape)
@@ -16,6 +17,7 @@ add_subdirectory(inspect)
 add_subdirectory(likelihood/job)
 add_subdirectory(many)
 add_subdirectory(path)
+add_subdirectory(manifold)
 add_subdirectory(reconstruct)
 add_subdirectory(sampling)
 add_subdirectory(select)
@@ -29,6 +31,7 @@ add_subdirectory(classify)
 add_subdirectory(refine)
 
 thaw_library(thaw_all_stages SOURCES all_stages.cc LINKS
+  thaw_compare
   thaw_domains
   thaw_free_energy
   thaw_landscape
@@ -36,6 +39,7 @@ thaw_library(thaw_all_stages SOURCES all_stages.cc LINKS
   thaw_likelihood_job
   thaw_many
   thaw_path
+  thaw_manifold
   thaw_reconstruct
   thaw_merging_job
   thaw_sampling_stage

@@ -1,12 +1,14 @@
 #include "worker/stages/all_stages.h"
 
 #include "worker/stages/classify/classify.h"
+#include "worker/stages/compare/compare.h"
 #include "worker/stages/domains/domains.h"
 #include "worker/stages/extract/extract.h"
 #include "worker/stages/free_energy/free_energy.h"
 #include "worker/stages/inspect/inspect.h"
 #include "worker/stages/landscape/landscape.h"
 #include "worker/stages/likelihood/job/job.h"
+#include "worker/stages/manifold/manifold.h"
 #include "worker/stages/many/many.h"
 #include "worker/stages/merging/job.h"
 #include "worker/stages/path/path.h"
@@ -34,6 +36,8 @@ Registry AllStages() {
   simulate::RegisterSimulate(registry);
   reconstruct::RegisterReconstruct(registry);
   subspace::RegisterSubspace(registry);
+  manifold::RegisterManifold(registry);
+  compare::RegisterCompare(registry);
   merging::RegisterMerging(registry);
   subtraction::RegisterSubtraction(registry);
   extract::RegisterExtract(registry);

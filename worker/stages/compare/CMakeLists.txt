@@ -1,0 +1,1 @@
+thaw_library(thaw_compare SOURCES agreement.cc compare.cc methods.cc LINKS thaw_landscape)

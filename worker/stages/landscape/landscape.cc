@@ -111,7 +111,8 @@ absl::Status RunSurvey(const LandscapeOptions& options, TaskContext& context) {
   THAW_ASSIGN_OR_RETURN(const Survey survey, SurveyOf(embedding, options, [&](double share) {
                           return context.Progress(share, 1);
                         }));
-  THAW_RETURN_IF_ERROR(WriteNodes(options.coordinates(), survey, options.nodes(), context));
+  THAW_RETURN_IF_ERROR(
+      WriteNodes(options.coordinates(), survey, embedding, options.nodes(), context));
   std::vector<Task> children;
   std::vector<std::string> labels;
   if (given.set) {

@@ -74,21 +74,30 @@ RegressionKernel::RegressionKernel(const Embedding& embedding, const Density& de
   }
 }
 
+std::vector<float> RegressionKernel::Distances(std::span<const float> point, int stride) const {
+  const PointSet& particles = embedding_.unbiased;
+  const size_t size = particles.dimensions();
+  std::vector<float> distances(metrics_.empty() ? particles.padded_size() : particles.size());
+  if (metrics_.empty()) SquaredDistances(particles, point, distances);
+  std::vector<float> offset(size);
+  int count = 0;
+  for (int i = 0; i < particles.size(); i += stride) {
+    float distance = distances[i];
+    for (size_t a = 0; a < size; ++a) offset[a] = particles.axis(a)[i] - point[a];
+    for (size_t a = 0; a < size && !metrics_.empty(); ++a) {
+      const float* row = &metrics_[(i * size + a) * size];
+      distance += offset[a] * std::inner_product(offset.begin(), offset.end(), row, 0.0F);
+    }
+    distances[count++] = distance;
+  }
+  distances.resize(count);
+  return distances;
+}
+
 std::vector<std::pair<int, float>> RegressionKernel::Weights(std::span<const float> point,
                                                              int count) const {
   const PointSet& particles = embedding_.unbiased;
-  const size_t size = particles.dimensions();
-  std::vector<float> distances(particles.padded_size());
-  if (metrics_.empty()) SquaredDistances(particles, point, distances);
-  distances.resize(particles.size());
-  std::vector<float> offset(size);
-  for (int i = 0; i < particles.size() && !metrics_.empty(); ++i) {
-    for (size_t a = 0; a < size; ++a) offset[a] = particles.axis(a)[i] - point[a];
-    for (size_t a = 0; a < size; ++a) {
-      const float* row = &metrics_[(i * size + a) * size];
-      distances[i] += offset[a] * std::inner_product(offset.begin(), offset.end(), row, 0.0F);
-    }
-  }
+  const std::vector<float> distances = Distances(point);
   std::vector<float> sorted = distances;
   const auto edge = sorted.begin() + std::min(count, particles.size() - 1);
   std::ranges::nth_element(sorted, edge);

@@ -26,6 +26,9 @@ class RegressionKernel {
   // `embedding` must outlive this.
   RegressionKernel(const Embedding& embedding, const Density& density);
 
+  // D for every `stride`th particle.
+  std::vector<float> Distances(std::span<const float> point, int stride = 1) const;
+
   // Input rows, ascending, and their weights, with t set so that there are about `count`.
   std::vector<std::pair<int, float>> Weights(std::span<const float> point, int count) const;
 

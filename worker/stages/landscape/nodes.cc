@@ -2,10 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
+#include <numeric>
+#include <utility>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "worker/io/mrc.h"
+#include "worker/stages/landscape/neighbours.h"
+#include "worker/stages/landscape/symmetric.h"
 
 namespace thaw::landscape {
 namespace {
@@ -13,9 +18,13 @@ namespace {
 using Point = std::vector<float>;
 
 constexpr const char* kMeanName = "mean.mrc";
-// The line goes on until this share of the density lies beyond it, within these shares of the path.
-constexpr double kShareBeyond = 0.01;
-constexpr double kLeastExtension = 0.2, kMostExtension = 1.5;
+constexpr int kKnots = 40;
+constexpr int kCurveRounds = 20, kShareSteps = 8;
+constexpr int kCurveParticles = 20000;
+constexpr double kMostWaves = 3.5;  // Along the whole curve; shorter ones are damped.
+constexpr double kOffCurve = 16;    // Beyond this squared error, a particle has little say.
+// The curve spans all but this share of the particles at each end, and then this share more.
+constexpr double kShareBeyond = 0.02, kMargin = 0.15;
 
 std::string EigenvolumeName(int axis) { return absl::StrFormat("eigenvolumes/%02d.mrc", axis + 1); }
 
@@ -31,60 +40,124 @@ Point Between(const Point& a, const Point& b, double share) {
   return point;
 }
 
-double LengthOf(const Path& path) {
-  double length = 0;
-  for (size_t i = 1; i < path.frames.size(); ++i)
-    length += Separation(path.frames[i - 1].point, path.frames[i].point);
-  return length;
-}
+using Line = std::vector<Point>;
 
-// Straight on from `inner` through `end`.
-Point Extended(const Density& density, const Spot& inner, const Spot& end, double length) {
-  const double step = Distance(inner.place, end.place);
-  if (step == 0) return end.point;
-  std::vector<std::pair<double, float>> ahead;
-  for (int cell = 0; cell < density.grid.cells(); ++cell) {
-    const Place place = density.grid.PlaceOf(cell);
-    double along = 0;
-    for (int a = 0; a < kGridDimensions; ++a)
-      along += (place[a] - end.place[a]) * (end.place[a] - inner.place[a]) / step;
-    if (along > 0) ahead.emplace_back(along, density.shares[cell]);
-  }
-  std::ranges::sort(ahead);
-  for (double beyond = 0; !ahead.empty() && beyond + ahead.back().second < kShareBeyond;) {
-    beyond += ahead.back().second;
-    ahead.pop_back();
-  }
-  const double reach = std::clamp(ahead.empty() ? 0 : ahead.back().first, kLeastExtension * length,
-                                  kMostExtension * length);
-  return Between(inner.point, end.point, 1 + reach / step);
-}
-
-}  // namespace
-
-std::vector<Point> NodePoints(const Survey& survey, int count) {
-  const auto path = std::ranges::max_element(
-      survey.paths, {}, [](const Path& one) { return one.representative ? LengthOf(one) : 0; });
-  if (path == survey.paths.end() || LengthOf(*path) == 0) return {};
-  const std::vector<Spot>& frames = path->frames;
-  const size_t inner = frames.size() / 2;  // A shorter chord would follow the grid's steps.
-  std::vector<Point> line = {Extended(survey.density, frames[inner], frames[0], LengthOf(*path))};
-  line.reserve(frames.size() + 2);
-  for (const Spot& frame : frames) line.push_back(frame.point);
-  line.push_back(
-      Extended(survey.density, frames[frames.size() - 1 - inner], frames.back(), LengthOf(*path)));
+std::vector<double> ArcsOf(const Line& line) {
   std::vector<double> arcs(line.size());
   for (size_t i = 1; i < line.size(); ++i) arcs[i] = arcs[i - 1] + Separation(line[i - 1], line[i]);
+  return arcs;
+}
 
-  std::vector<Point> points(count, line.back());
-  for (int node = 0; node + 1 < count; ++node) {
-    const double arc = arcs.back() * node / (count - 1);
-    const size_t next = std::ranges::upper_bound(arcs, arc) - arcs.begin();
-    points[node] =
-        Between(line[next - 1], line[next], (arc - arcs[next - 1]) / (arcs[next] - arcs[next - 1]));
+// Evenly spaced between two arc lengths, which may lie beyond the ends.
+Line Evenly(const Line& line, double from, double to, int count) {
+  const std::vector<double> arcs = ArcsOf(line);
+  Line points(count);
+  for (int i = 0; i < count; ++i) {
+    const double arc = std::lerp(from, to, i / (count - 1.0));
+    const size_t next = std::upper_bound(arcs.begin() + 1, arcs.end() - 1, arc) - arcs.begin();
+    const double step = arcs[next] - arcs[next - 1];
+    points[i] = Between(line[next - 1], line[next], step > 0 ? (arc - arcs[next - 1]) / step : 0);
   }
   return points;
 }
+
+// The particles that each knot accounts for, and the sum of their coordinates.
+struct Claims {
+  std::vector<double> masses = std::vector<double>(kKnots, 1.0 / kKnots);
+  Line sums;
+};
+
+Claims ClaimsOf(const Line& knots, const Embedding& embedding, const RegressionKernel& kernel) {
+  const int stride = embedding.size() / kCurveParticles + 1;
+  std::vector<std::vector<float>> fits(kKnots);
+#pragma omp parallel for
+  for (int k = 0; k < kKnots; ++k) {
+    fits[k] = kernel.Distances(knots[k], stride);
+    for (float& fit : fits[k]) fit = std::exp(-std::min(fit / 2, 60.0F));
+  }
+  Claims claims{.sums = Line(kKnots, Point(embedding.dimensions()))};
+  for (int step = 0; step <= kShareSteps; ++step) {
+    const double all = std::reduce(claims.masses.begin(), claims.masses.end());
+    std::vector<double> totals(fits[0].size(),
+                               all * std::exp(-(embedding.dimensions() + kOffCurve) / 2));
+    for (int k = 0; k < kKnots; ++k) {
+      for (size_t i = 0; i < totals.size(); ++i) totals[i] += claims.masses[k] * fits[k][i];
+    }
+    for (int k = 0; k < kKnots; ++k) {
+      const double before = std::exchange(claims.masses[k], 0);
+      for (size_t i = 0; i < totals.size(); ++i) {
+        const double share = before * fits[k][i] / totals[i];
+        claims.masses[k] += share;
+        for (int a = 0; step == kShareSteps && a < embedding.dimensions(); ++a)
+          claims.sums[k][a] += share * embedding.unbiased.axis(a)[i * stride];
+      }
+    }
+  }
+  return claims;
+}
+
+// Least squares, with a price on changes of curvature, and a small one on curvature itself.
+Line Smoothed(const Claims& claims) {
+  const double price = std::reduce(claims.masses.begin(), claims.masses.end()) / kKnots *
+                       std::pow(kKnots / (2 * std::numbers::pi * kMostWaves), 6);
+  std::vector<double> matrix(kKnots * kKnots);
+  for (int k = 0; k < kKnots; ++k) matrix[k * kKnots + k] = claims.masses[k];
+  const auto charge = [&](const std::vector<double>& stencil, double each) {
+    for (size_t k = 0; k + stencil.size() <= kKnots; ++k) {
+      for (size_t i = 0; i < stencil.size(); ++i) {
+        for (size_t j = 0; j < stencil.size(); ++j)
+          matrix[(k + i) * kKnots + k + j] += each * stencil[i] * stencil[j];
+      }
+    }
+  };
+  charge({1, -3, 3, -1}, price);
+  charge({1, -2, 1}, price / 20);
+  const std::vector<double> inverse = Inverse(EigenSystemOf(matrix));
+  Line knots(kKnots, Point(claims.sums[0].size()));
+  for (size_t i = 0; i < inverse.size(); ++i) {
+    for (size_t a = 0; a < knots[0].size(); ++a)
+      knots[i / kKnots][a] += inverse[i] * claims.sums[i % kKnots][a];
+  }
+  return knots;
+}
+
+double ArcOfShare(const std::vector<double>& arcs, const std::vector<double>& masses,
+                  double share) {
+  double wanted = share * std::reduce(masses.begin(), masses.end()) - masses[0] / 2;
+  for (int k = 1; k < kKnots; ++k) {
+    const double between = (masses[k - 1] + masses[k]) / 2;
+    if (wanted < between) return std::lerp(arcs[k - 1], arcs[k], std::max(0.0, wanted / between));
+    wanted -= between;
+  }
+  return arcs.back();
+}
+
+// From the longest representative path. None if there is no path.
+Line NodePoints(const Survey& survey, const Embedding& embedding, int count) {
+  Line knots;
+  double length = 0;
+  for (const Path& path : survey.paths) {
+    Line line(path.frames.size());
+    std::ranges::transform(path.frames, line.begin(), &Spot::point);
+    if (!path.representative || ArcsOf(line).back() <= length) continue;
+    length = ArcsOf(line).back();
+    knots = Evenly(line, -kMargin * length, (1 + kMargin) * length, kKnots);
+  }
+  if (knots.empty()) return {};
+  const RegressionKernel kernel(embedding, survey.density);
+  for (int round = 0; round < kCurveRounds; ++round) {
+    const Claims claims = ClaimsOf(knots, embedding, kernel);
+    const Line smooth = Smoothed(claims);
+    const std::vector<double> arcs = ArcsOf(smooth);
+    const double from = ArcOfShare(arcs, claims.masses, kShareBeyond);
+    const double to = ArcOfShare(arcs, claims.masses, 1 - kShareBeyond);
+    if (!(to > from)) break;
+    knots = Evenly(smooth, from - kMargin * (to - from), to + kMargin * (to - from), kKnots);
+  }
+  return Evenly(knots, 0, ArcsOf(knots).back(), count);
+}
+
+}  // namespace
 
 absl::Status RequireModel(const std::string& coordinates, const Embedding& embedding,
                           TaskContext& context) {
@@ -96,9 +169,10 @@ absl::Status RequireModel(const std::string& coordinates, const Embedding& embed
   return context.RequireReferenced(coordinates, maps);
 }
 
-absl::Status WriteNodes(const std::string& coordinates, const Survey& survey, int count,
-                        TaskContext& context) {
-  const std::vector<Point> points = NodePoints(survey, count);
+absl::Status WriteNodes(const std::string& coordinates, const Survey& survey,
+                        const Embedding& embedding, int count, TaskContext& context) {
+  if (!embedding.is_linear) return absl::OkStatus();
+  const Line points = NodePoints(survey, embedding, count);
   if (points.empty()) return absl::OkStatus();
   std::vector<Volume> maps;  // The mean, then the eigenvolumes.
   std::vector<std::string> labels;

@@ -167,12 +167,35 @@ TEST(Landscape, NodesAreTheLinearModelEvenlySpacedBeyondBothWells) {
   const LocalJobResult result = Must(job.Run());
   const std::vector<double> nodes = Column(result.files.at("nodes.csv"), "z1");
   ASSERT_EQ(nodes.size(), 20);
-  EXPECT_NEAR(nodes[0], -1.6, 0.2);
-  EXPECT_NEAR(nodes[19], 1.55, 0.2);
+  EXPECT_NEAR(nodes[0], -2, 0.2);  // The 2% quantile, less 15% of the span.
+  EXPECT_NEAR(nodes[19], 1.9, 0.2);
   EXPECT_NEAR(nodes[7], nodes[0] + 7 * (nodes[19] - nodes[0]) / 19, 1e-3);
   const io::FileHandle map = InMemory(result.files.at("nodes/07.mrc"));
   EXPECT_NEAR(Must(io::ReadMrcMap(map)).values[3], 5 + 2 * nodes[7], 1e-3);
   EXPECT_THAT(Must(io::ReadMrcLabels(map)), testing::ElementsAre("made from"));
+}
+
+TEST(Landscape, NodesFollowACurveThroughItsNoise) {
+  constexpr int kCount = 3000;
+  Random random(2, 0);
+  std::vector<double> z, precisions;
+  for (int i = 0; i < kCount; ++i) {
+    const double angle = (i % 3 == 0 ? 0.7 : -0.7) + 0.4 * random.Normal();
+    z.insert(z.end(),
+             {std::sin(angle) + 0.15 * random.Normal(), std::cos(angle) + 0.15 * random.Normal()});
+    precisions.insert(precisions.end(), 2, 1 / (0.15 * 0.15));
+  }
+  Job job;
+  job.Add("coordinates.npy", z, {kCount, 2});
+  job.Add("unbiased_coordinates.npy", z, {kCount, 2});
+  job.Add("precisions.npy", precisions, {kCount, 2});
+  job.Add("signal.npy", {1, 1}, {2});
+  for (const char* name : {"mean.mrc", "eigenvolumes/01.mrc", "eigenvolumes/02.mrc"})
+    job.settings.files[name] = io::EncodeMrcMap({2, 4, std::vector<float>(8, 1)});
+  const std::string nodes = Must(job.Run()).files.at("nodes.csv");
+  const std::vector<double> x = Column(nodes, "z1"), y = Column(nodes, "z2");
+  for (int node = 2; node < 18; ++node) EXPECT_NEAR(std::hypot(x[node], y[node]), 1, 0.05) << node;
+  for (const int end : {0, 19}) EXPECT_GT(std::abs(std::atan2(x[end], y[end])), 1.5);
 }
 
 TEST(Landscape, RefusesBadInput) {

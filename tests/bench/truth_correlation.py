@@ -60,7 +60,9 @@ class Truth:
 
         start = np.array(min(starts, key=misfit), float)
         scale = abs(misfit(start))
-        pose = optimize.minimize(lambda p: misfit(p) / scale, start, options={"gtol": 1e-3, "eps": 1e-3}).x
+        pose = optimize.minimize(
+            lambda p: misfit(p) / scale, start, options={"gtol": 1e-3, "eps": 1e-3}
+        ).x
         model = self.at(k, pose)
         ab, aa, bb = (
             np.bincount(shells, (a * b.conj()).real)[1:]
@@ -95,7 +97,9 @@ def judge_classes(truth, stack, star):
     low = shells <= 8
     poses = Rotation.random(12000, random_state=1)
     places = 3 * np.einsum("pij,kj->ipk", poses.as_matrix()[..., :2], k[low])[::-1]
-    library = truth.values[tuple(np.rint(places).astype(int) + len(truth.values) // 2)] * shells[low]
+    library = (
+        truth.values[tuple(np.rint(places).astype(int) + len(truth.values) // 2)] * shells[low]
+    )
     library /= np.linalg.norm(library, axis=1, keepdims=True)
     moves = np.array(list(itertools.product(range(-6, 7, 2), repeat=2)))
     ramps = np.exp(-2j * np.pi * k[low] @ moves.T / truth.size)

@@ -64,8 +64,13 @@ def main():
         if "classify" in args.steps:
             out = thaw(f"{name}-classes", "classify", *particles, "--classes", "20")
             curve = judge_classes(truth, out / "classes.mrcs", out / "particles.star")
-            print(f"{name}: classes {truth.resolution(curve)[0]:.1f} Å, mean FRC {curve.mean():.3f}")
-        for step, start in (("refine", ["--reference", data / "protein.mrc"]), ("no-reference", [])):
+            print(
+                f"{name}: classes {truth.resolution(curve)[0]:.1f} Å, mean FRC {curve.mean():.3f}"
+            )
+        for step, start in (
+            ("refine", ["--reference", data / "protein.mrc"]),
+            ("no-reference", []),
+        ):
             if step not in args.steps:
                 continue
             out = thaw(f"{name}-{step}", "refine", *particles, "--symmetry", "C4", *start)

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "nlohmann/json.hpp"
-#include "worker/io/report/chart.h"
+#include "worker/io/report/histogram.h"
 #include "worker/stages/micrographs/output_table.h"
 #include "worker/stages/micrographs/thumbnail.h"
 
@@ -132,11 +132,8 @@ report::Figure Histogram(const std::string& name, const std::string& caption,
                          const std::string& title, std::vector<double> values) {
   constexpr int kBins = 30;
   std::ranges::sort(values);
-  const double low = values.front();
-  const double step = std::max(values[0.995 * values.size()] - low, 1.0) / kBins;
-  report::Layer bars{.mark = report::Mark::kBars, .y = std::vector<double>(kBins)};
-  for (int bin = 0; bin < kBins; ++bin) bars.x.push_back(low + (bin + 0.5) * step);
-  for (const double value : values) bars.y[std::min<double>(kBins - 1, (value - low) / step)] += 1;
+  const double high = std::max(values[0.995 * values.size()], values[0] + 1);
+  const report::Layer bars = report::CountedBars(values, values[0], high, kBins);
   return report::Draw(
       name, caption,
       {.x = {.title = title}, .y = {.title = "Particles", .from_zero = true}, .layers = {bars}});

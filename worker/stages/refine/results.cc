@@ -7,7 +7,7 @@
 #include "nlohmann/json.hpp"
 #include "worker/imaging/local_resolution.h"
 #include "worker/io/mrc.h"
-#include "worker/io/report/chart.h"
+#include "worker/io/report/histogram.h"
 #include "worker/io/report/slices.h"
 #include "worker/stages/particles/output_table.h"
 #include "worker/stages/reconstruct/reconstruct.h"
@@ -37,16 +37,6 @@ std::string EncodePoses(const Results& results, const io::ParticleTable& table) 
   return particles::EncodeStar(table, columns, particles::AllRows(table));
 }
 
-report::Layer Bars(std::span<const double> values, double low, double high, int bins) {
-  const double step = (high - low) / bins;
-  report::Layer bars{.mark = report::Mark::kBars, .y = std::vector<double>(bins)};
-  for (int bin = 0; bin < bins; ++bin) bars.x.push_back(low + (bin + 0.5) * step);
-  for (const double value : values) {
-    bars.y[std::clamp<double>((value - low) / step, 0, bins - 1)] += 1;
-  }
-  return bars;
-}
-
 report::Figure Progress(const Results& results) {
   report::Layer line;
   for (const Iteration& one : results.state.history) {
@@ -67,7 +57,7 @@ report::Figure Tilts(const Alignments& alignments) {
   return report::Draw("views", "Even views give even bars. Side views are in the middle.",
                       {.x = {.title = "Cosine of the tilt"},
                        .y = {.title = "Particles", .from_zero = true},
-                       .layers = {Bars(cosines, -1, 1, 20)}});
+                       .layers = {report::CountedBars(cosines, -1, 1, 20)}});
 }
 
 // The local resolutions of the protein's voxels, ascending.
@@ -143,13 +133,14 @@ absl::StatusOr<report::Section> MapSection(const Results& results, nlohmann::ord
                              {"Symmetry", results.plan.symmetry},
                              {"Protein in the images", protein}}};
   const double worst = std::max(of_protein[0.99 * of_protein.size()], of_protein[0] + 1);
-  section.blocks.insert(section.blocks.end(),
-                        {facts, gallery, reconstruct::FscFigure(maps.fsc, box_angstrom),
-                         report::Draw("local", "Where the halves' local correlation falls to 0.5.",
-                                      {.x = {.title = "Local resolution (Å)"},
-                                       .y = {.title = "Voxels of protein", .from_zero = true},
-                                       .layers = {Bars(of_protein, of_protein[0], worst, 20)}}),
-                         Progress(results), Tilts(results.alignments)});
+  section.blocks.insert(
+      section.blocks.end(),
+      {facts, gallery, reconstruct::FscFigure(maps.fsc, box_angstrom),
+       report::Draw("local", "Where the halves' local correlation falls to 0.5.",
+                    {.x = {.title = "Local resolution (Å)"},
+                     .y = {.title = "Voxels of protein", .from_zero = true},
+                     .layers = {report::CountedBars(of_protein, of_protein[0], worst, 20)}}),
+       Progress(results), Tilts(results.alignments)});
   return section;
 }
 
@@ -178,7 +169,7 @@ report::Section MembraneSection(const Results& results, nlohmann::ordered_json& 
                     "views cannot tell.",
                     {.x = {.title = "Probability of being right side out"},
                      .y = {.title = "Particles", .from_zero = true},
-                     .layers = {Bars(sides, 0, 1, 10)}})}};
+                     .layers = {report::CountedBars(sides, 0, 1, 10)}})}};
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "worker/daemon/supervisor.h"
 
+#include <malloc.h>
 #include <omp.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -100,6 +101,9 @@ class Supervisor {
 
   // In the device's process.
   Phase Serve(Post& post, const std::string& fate) const {
+    // Tasks allocate the same large buffers again and again, and the kernel would zero each anew.
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 256 << 20);
     omp_set_num_threads(post.self.threads());
     const absl::StatusOr<const Device*> device = OpenDevice(post.device);
     if (const absl::Status fit = device.ok() ? VerifyDevice(**device) : device.status();

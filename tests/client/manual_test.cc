@@ -92,7 +92,7 @@ TEST(Manual, EveryPipelineIsUnderstood) {
 }
 
 TEST(Manual, EveryLinkLeadsToAFile) {
-  const std::regex link(R"(\]\(([-\w./]+\.\w+)[#)])");
+  const std::regex link(R"link((?:\]\(|src=")([-\w./]+\.\w+)[#)"])link");
   for (const fs::path& page : Pages()) {
     const std::string text = ReadWholeFile(page).value();
     for (std::sregex_iterator found(text.begin(), text.end(), link), end; found != end; ++found) {

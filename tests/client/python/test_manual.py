@@ -18,7 +18,7 @@ from facility import ROOT
 from support import InDataFolder, thaw
 
 # The commands that 200 particles of a few small models serve.
-SERVED = "free-energy likelihood sample select inspect reconstruct subspace landscape pipeline"
+SERVED = "free-energy likelihood sample select inspect reconstruct subspace landscape pipeline path"
 EXAMPLE = re.compile(
     rf"^```python\n(?P<python>(?s:.*?))^```"
     rf"|^ {{4}}(?P<shell>(\w+=\$\()?(build/bin/)?thaw(-client)? ({'|'.join(SERVED.split())}) .*)",
@@ -33,15 +33,25 @@ trap 'declare -p id >variables 2>/dev/null' EXIT
 LACKS_DATA = re.compile("no such f|no file matches|No such file|--threads and --device|no centre")
 
 
+def write_structure(beads, pdb):
+    """An alpha carbon for each bead."""
+    with pdb.open("w") as file:
+        for i, line in enumerate(beads.read_text().splitlines(), 1):
+            place = "".join(f"{float(word):8.3f}" for word in line.split()[:3])
+            print(f"ATOM  {i:5}  CA  ALA A{i:4}    {place}  1.00 20.00           C", file=file)
+
+
 class Manual(InDataFolder):
     def setUp(self):
         super().setUp()
         for model in Path("nodes").iterdir():
             model.rename(model.with_name(f"{int(model.stem):02}.mrc"))
-        shutil.copytree(ROOT / "docs/pipelines", "docs/pipelines")
-        for pipeline in Path("docs/pipelines").iterdir():
-            if "profile" in pipeline.name:  # Half of so few particles would give no path.
-                pipeline.write_text("[inspect]\nfile = 'absent'")
+        too_hard = shutil.ignore_patterns("*-to-profile.toml")  # For half of so few particles.
+        shutil.copytree(ROOT / "docs/pipelines", "docs/pipelines", ignore=too_hard)
+        Path("Refine3D/job042").mkdir(parents=True)
+        shutil.copy("run_data.star", "Refine3D/job042")
+        write_structure(Path("nodes/00.mrc"), Path("closed.pdb"))
+        write_structure(max(Path("nodes").iterdir()), Path("open.pdb"))
         models = sorted(Path("nodes").iterdir())
         words = ["--particles=particles.star", "--models", *models, "--profile=ada.toml"]
         thaw("free-energy", *words, "--out=run")
@@ -77,7 +87,7 @@ class Manual(InDataFolder):
                 ran[page.stem] = self.run_page(page)
         print("Examples that ran:", {page: count for page, count in ran.items() if count})
         # Or else these pages have come to name files that the data set lacks.
-        for page, least in {"README": 1, "python": 4, "running": 4, "pipelines": 1}.items():
+        for page, least in {"README": 3, "python": 4, "running": 4, "pipelines": 1}.items():
             self.assertGreaterEqual(ran.get(page, 0), least, page)
 
     @unittest.skipUnless(shutil.which("grpcurl") and shutil.which("jq"), "needs grpcurl and jq")

@@ -42,7 +42,9 @@ def molecule(generator, kind, rng):
         arm = turn("y", 15, right) * 0.9 - [0, 0, 50]
         hinge = np.array([0, 0, -50])
         resting = np.vstack([turn("z", 120, arm), turn("z", 240, arm)])
-        return lambda swing, _: np.vstack([resting, turn("y", 10 + 19 * swing, arm - hinge) + hinge])
+        return lambda swing, _: np.vstack(
+            [resting, turn("y", 10 + 19 * swing, arm - hinge) + hinge]
+        )
     return lambda swing, tilt: (
         np.vstack([turn("x", 16 * (tilt - 0.5), left), turn("y", 19 * swing, right)]) - centre
     )
@@ -103,7 +105,9 @@ def junk(args):
     euler, origin, ctfs = (truth[name][like] for name in ("euler", "origin", "ctf"))
     ball = rng.standard_normal((300, 3))
     ball /= np.linalg.norm(ball, axis=1, keepdims=True)
-    other = np.vstack([ball[:100] * rng.random((100, 1)) ** (1 / 3) * 28 + x for x in 35 * np.eye(3)])
+    other = np.vstack(
+        [ball[:100] * rng.random((100, 1)) ** (1 / 3) * 28 + x for x in 35 * np.eye(3)]
+    )
 
     def beads(i):
         if i % 4 == 1:  # Lumps of ice, anywhere.
@@ -159,7 +163,9 @@ def occupancy(result, number, truth, line):
 
 def score(args):
     truth = np.load(args.data / "truth.npz")
-    state = truth["state"] if "state" in truth else truth["node"][:, None] / (len(truth["beads"]) - 1)
+    state = (
+        truth["state"] if "state" in truth else truth["node"][:, None] / (len(truth["beads"]) - 1)
+    )
     summary = json.loads((args.result / "summary.json").read_text())["manifold"]
     found = np.load(args.result / "coordinates.npy")[: len(state)]
     scores = {"placed": np.isfinite(found[:, 0]).mean(), "directions": summary["directions"]}

@@ -160,8 +160,10 @@ class Fitter {
 void OutputFitted(Model model, int64_t rows, std::span<const Placed> parts, TaskContext& context) {
   Fitted fitted{std::move(model), std::vector<Placement>(rows)};
   std::vector<Maps>& halves = fitted.model.halves;
-  if (fitted.model.lattice.dimensions > 0) halves.clear();
-  if (!halves.empty()) halves = {Mixed({halves[0][0], halves[1][0]}, Matrix(2, 1, {0.5, 0.5}))};
+  for (size_t j = 0; j < halves[0].size(); ++j) {
+    halves[0][j] = std::move(Mixed({halves[0][j], halves[1][j]}, Matrix(2, 1, {0.5, 0.5}))[0]);
+  }
+  halves.pop_back();
   for (const Placed& part : parts) {
     for (size_t i = 0; i < part.rows.size(); ++i)
       fitted.placements[part.rows[i]] = part.placements[i];

@@ -27,7 +27,7 @@ struct FitRequest {
 THAW_FIELDS(FitRequest, symmetry, dimensions, seeds, junk_share, keep_second, keep_maps, seed)
 
 struct Fitted {
-  Model model;                        // With the mean of the halves, and only without dimensions.
+  Model model;                        // With one set of maps: the mean of the halves.
   std::vector<Placement> placements;  // By row.
 };
 THAW_FIELDS(Fitted, model, placements)

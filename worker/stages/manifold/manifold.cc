@@ -16,6 +16,7 @@
 #include "worker/io/report/slices.h"
 #include "worker/stages/landscape/neighbours.h"
 #include "worker/stages/manifold/fit.h"
+#include "worker/stages/manifold/nodes.h"
 #include "worker/stages/manifold/results.h"
 #include "worker/stages/manifold/survey.h"
 #include "worker/stages/particles/output_table.h"
@@ -201,6 +202,12 @@ void ChooseMembers(const landscape::Embedding& embedding, const Occupancy& occup
   }
 }
 
+Blob LabelledMap(const Volume& map, std::span<const std::string> labels) {
+  std::string bytes = io::EncodeMrcMap(map);
+  io::SetMrcLabels(labels, bytes);
+  return Blob(std::move(bytes));
+}
+
 absl::Status Count(const ManifoldOptions& options, TaskContext& context) {
   const DirectionOptions& own = options.directions();
   Findings findings{.published = UsesPublishedPreset(options)};
@@ -255,12 +262,20 @@ absl::Status Count(const ManifoldOptions& options, TaskContext& context) {
     request.contrast.resize(placements.size());
     std::ranges::transform(placements, request.contrast.begin(), &Placement::contrast);
   }
+  const std::vector<std::string> labels =
+      particles::ProvenanceLabels(set.table, particles::AllRows(set.table));
+  if (moves && !findings.published) {
+    const std::vector<Volume> nodes =
+        NodeMaps(fitted.model, survey.band, set.box_pixels * set.pixel_angstrom,
+                 survey.sign / std::pow(set.box_pixels, 3), findings.occupancy.path);
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      context.Result(absl::StrFormat("nodes/%02d.mrc", i + 1), LabelledMap(nodes[i], labels));
+    }
+  }
   THAW_ASSIGN_OR_RETURN(Task volumes, reconstruct::VolumesTask(own.particle_input(), set, request));
-  context.Fork({std::move(volumes)},
-               Task("manifold.write", options,
-                    {{"findings", Pack(findings)},
-                     {"labels", Pack(particles::ProvenanceLabels(
-                                    set.table, particles::AllRows(set.table)))}}));
+  context.Fork(
+      {std::move(volumes)},
+      Task("manifold.write", options, {{"findings", Pack(findings)}, {"labels", Pack(labels)}}));
   return absl::OkStatus();
 }
 
@@ -275,9 +290,7 @@ absl::Status Write(const ManifoldOptions& options, TaskContext& context) {
     volumes[v] = {absl::StrFormat("volumes/%02d.mrc", v + 1),
                   made.map.size * made.map.voxel_angstrom / ResolutionShell(made.fsc)};
     THAW_ASSIGN_OR_RETURN(volumes[v].slices, report::Slices(made.map, ""));
-    std::string bytes = io::EncodeMrcMap(made.map);
-    io::SetMrcLabels(labels, bytes);
-    context.Result(volumes[v].file, Blob(std::move(bytes)));
+    context.Result(volumes[v].file, LabelledMap(made.map, labels));
   }
   WriteFindings(findings, volumes, options.directions().particle_input().particles(), context);
   return absl::OkStatus();

@@ -96,6 +96,16 @@ TEST(Manifold, FindsOneEvenMotionAndItsVolumes) {
   const double start = follows > 0 ? 0 : 35;
   EXPECT_GT(likeness("volumes/01.mrc", start), likeness("volumes/01.mrc", 35 - start) + 0.05);
   EXPECT_GT(likeness("volumes/03.mrc", 35 - start), likeness("volumes/03.mrc", start) + 0.05);
+  for (const auto& [file, swing] :
+       {std::pair{"nodes/02.mrc", start}, {"nodes/19.mrc", 35 - start}}) {
+    const Volume node = ResultMap(result, file);
+    const auto match = [&](double degrees) {
+      return Correlation(node.values,
+                         Blobby::WithArm(degrees).Map(node.size, node.voxel_angstrom).values);
+    };
+    EXPECT_GT(match(swing), 0.9) << file;
+    EXPECT_GT(match(swing), match(std::lerp(swing, 17.5, 0.4))) << file;
+  }
   EXPECT_NE(result.files.at("movies/0001.png").find("fdAT"), std::string::npos);
 
   const int threads = omp_get_max_threads();

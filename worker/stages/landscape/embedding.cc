@@ -26,6 +26,7 @@ struct Arrays {
   bool errors_are_precisions = true;
   std::string errors_from;
   int signal_dimensions = 0;
+  bool is_noise = false;
   std::vector<std::string> warnings;
 };
 
@@ -89,6 +90,7 @@ absl::Status AddSiblings(const Inputs& inputs, const std::string& file, Arrays& 
   arrays.signal_dimensions = std::ranges::count(signal.values, 1);
   if (arrays.signal_dimensions == 0) {
     arrays.signal_dimensions = 1;
+    arrays.is_noise = true;
     arrays.warnings.emplace_back(
         "thaw subspace found no component to be signal, so this landscape may be noise");
   }
@@ -259,6 +261,7 @@ absl::StatusOr<Embedding> ReadEmbedding(const LandscapeOptions& options, const I
   if (std::ssize(arrays.contrast.values) == rows) embedding.contrast = arrays.contrast.values;
   if (std::ssize(arrays.angles.values) == 3 * int64_t{rows})
     embedding.angles = arrays.angles.values;
+  embedding.is_noise = arrays.is_noise;
   embedding.is_linear = arrays.signal_dimensions > 0;
   if (embedding.usable_rows + excused < rows) {
     embedding.warnings.push_back(absl::StrCat(rows - embedding.usable_rows - excused, " of the ",

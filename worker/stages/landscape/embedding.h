@@ -35,6 +35,7 @@ struct Embedding {
   std::string errors_from;         // A file's name, for the report.
   std::vector<std::string> warnings;
   bool is_linear = false;      // It is from thaw subspace, whose maps may lie beside it.
+  bool is_noise = false;       // That found no component to be signal.
   std::vector<double> angles;  // By input row, if that turned the poses: rot, tilt and psi.
 };
 

@@ -145,7 +145,8 @@ Line NodePoints(const Survey& survey, const Embedding& embedding, int count) {
   }
   if (knots.empty()) return {};
   const RegressionKernel kernel(embedding, survey.density);
-  for (int round = 0; round < kCurveRounds; ++round) {
+  // A fit to noise would stretch the curve until the nodes were mostly amplified noise.
+  for (int round = 0; round < kCurveRounds && !embedding.is_noise; ++round) {
     const Claims claims = ClaimsOf(knots, embedding, kernel);
     const Line smooth = Smoothed(claims);
     const std::vector<double> arcs = ArcsOf(smooth);

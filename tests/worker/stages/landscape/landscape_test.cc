@@ -155,6 +155,7 @@ TEST(Landscape, NodesAreTheLinearModelEvenlySpacedBeyondBothWells) {
   std::vector<double> z(kCount);
   for (int i = 0; i < kCount; ++i) z[i] = (i % 3 == 0 ? 1 : -1) + 0.3 * random.Normal();
   Job job;
+  job.options.set_nodes(20);
   job.Add("coordinates.npy", z, {kCount, 1});
   EXPECT_FALSE(Must(job.Run()).files.contains("nodes.csv"));
 
@@ -173,6 +174,14 @@ TEST(Landscape, NodesAreTheLinearModelEvenlySpacedBeyondBothWells) {
   const io::FileHandle map = InMemory(result.files.at("nodes/07.mrc"));
   EXPECT_NEAR(Must(io::ReadMrcMap(map)).values[3], 5 + 2 * nodes[7], 1e-3);
   EXPECT_THAT(Must(io::ReadMrcLabels(map)), testing::ElementsAre("made from"));
+
+  // Coordinates that are noise have a tiny variance, and their unbiased form a huge one.
+  job.Add("signal.npy", {0}, {1});
+  for (double& value : z) value = 30 * random.Normal();
+  job.Add("unbiased_coordinates.npy", z, {kCount, 1});
+  job.Add("precisions.npy", std::vector<double>(kCount, 1.0 / 900), {kCount, 1, 1});
+  EXPECT_THAT(Column(Must(job.Run()).files.at("nodes.csv"), "z1"),
+              testing::Each(testing::DoubleNear(0, 2)));
 }
 
 TEST(Landscape, NodesFollowACurveThroughItsNoise) {
@@ -186,6 +195,7 @@ TEST(Landscape, NodesFollowACurveThroughItsNoise) {
     precisions.insert(precisions.end(), 2, 1 / (0.15 * 0.15));
   }
   Job job;
+  job.options.set_nodes(20);
   job.Add("coordinates.npy", z, {kCount, 2});
   job.Add("unbiased_coordinates.npy", z, {kCount, 2});
   job.Add("precisions.npy", precisions, {kCount, 2});

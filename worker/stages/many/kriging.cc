@@ -11,15 +11,17 @@ namespace {
 
 // The mean r at which to stop adding landmarks. It leaves a particle with z = 12 about the error of
 // the search itself.
-constexpr double kSpannedResidual = 5e-4;
+constexpr double kSpannedResidual = 2e-3;
 // The search's own error, as an r.
 constexpr double kSearchResidual = 1e-4;
-// A distant landmark may fit best in another pose, so it counts as having this times d⁴ more.
-constexpr double kNonlinearity = 0.1;
 // z² / 2 exceeds the log-likelihood by about this, which the pose's prior takes.
 constexpr double kPosePriorNats = 10;
 // A landmark this far behind the best counts for half in measuring a particle's roughness.
 constexpr double kHalfWeightNats = 6;
+
+double Variogram(const Points& points, int a, int b) {
+  return -std::expm1(-points.SquaredDistance(a, b));
+}
 
 }  // namespace
 
@@ -29,7 +31,7 @@ std::vector<int> ChooseLandmarks(const Points& points, int group, int most) {
   const auto distances_to = [&](int model) {
     std::vector<double> squares(count);
 #pragma omp parallel for
-    for (int m = 0; m < count; ++m) squares[m] = points.SquaredDistance(model, m);
+    for (int m = 0; m < count; ++m) squares[m] = Variogram(points, model, m);
     return squares;
   };
   const auto largest = [](const std::vector<double>& values) -> int {
@@ -74,7 +76,7 @@ Kriging::Kriging(const Points& points, std::span<const int> landmarks)
   std::vector<double> squares(stencils_.size() * count);
 #pragma omp parallel for
   for (size_t i = 0; i < squares.size(); ++i) {
-    squares[i] = points.SquaredDistance(i / count, landmarks[i % count]);
+    squares[i] = Variogram(points, i / count, landmarks[i % count]);
   }
   constexpr int kSize = Stencil::kSize;
   for (int model = 0; model < points.size(); ++model) {
@@ -89,7 +91,7 @@ Kriging::Kriging(const Points& points, std::span<const int> landmarks)
         matrix[i][j] =
             (own[near[i]] + own[near[j]] - squares[landmarks[near[i]] * count + near[j]]) / 2;
       }
-      matrix[i][i] += kSearchResidual + kNonlinearity * own[near[i]] * own[near[i]];
+      matrix[i][i] += kSearchResidual;
     }
     subspace::Invert(matrix, kSize);
     Stencil& stencil = stencils_[model];

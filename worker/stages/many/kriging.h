@@ -2,12 +2,12 @@
 
 // Likelihoods of many models from those of a few landmarks.
 //
-// At one pose, an image's log-likelihood is linear in the model's density. If a model is a weighted
-// sum of landmarks but for a share r of its power, its log-likelihood is the same sum of theirs,
-// with an error of variance z² r, where z is the particle's signal over noise. The integral over
-// poses is nearly linear too, over short distances. So each model gets the weights on its nearest
-// landmarks that leave the least r (ordinary kriging), and that r tells which particles need the
-// model searched after all.
+// At one pose, an image's log-likelihood is linear in the model's density, so between two models
+// that differ by a share d² of their power it differs with the variance z² d², where z is the
+// particle's signal over noise. The integral over poses also couples the models' motions, and that
+// is allowed for by taking it to be a Gaussian process with the variance z² (1 − exp(−d²)). Each
+// model gets the weights on its nearest landmarks that leave the least variance, z² r (ordinary
+// kriging), and that tells which particles need the model searched after all.
 
 #include <array>
 #include <span>

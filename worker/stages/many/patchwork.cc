@@ -16,7 +16,7 @@ constexpr size_t kTrialParticles = 96;
 constexpr double kTrialProbability = 0.2;  // Of the largest for that patch.
 // A search that loses a peak says nothing of the interpolation, so the worst misses do not count.
 constexpr double kTrialKeptShare = 0.9;
-constexpr double kLeastVarianceFactor = 0.25;
+constexpr double kLeastVarianceFactor = 0.15;
 // Preparing a patch costs as much as searching hundreds of particles, so one that owes less than
 // this share of an even part of the target is left.
 constexpr double kWorthwhileShare = 0.2;

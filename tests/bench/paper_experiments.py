@@ -104,9 +104,10 @@ def hsp90(bench, name, hinges):
     return nodes(bench.job(name, "path", **flags, **both, axis=axes))
 
 
-def coarse_poses(bench, poses):
+def coarse_poses(bench, poses, chosen):
     """Each particle's best pose, off by as much as the nearest of BioEM's first round would be."""
     head, labels, rows = read_star(poses)
+    rows = rows[chosen]
     angles = [labels.index(f"_rlnAngle{name}") for name in ("Rot", "Tilt", "Psi")]
     misses = COARSE_CELL_DEGREES * np.random.default_rng(1).uniform(-0.5, 0.5, (len(rows), 3))
     best = Rotation.from_euler("ZYZ", rows[:, angles].astype(float), degrees=True)
@@ -138,10 +139,10 @@ def hsp90_1d(bench):
     }
     for number, (title, chosen) in enumerate(subsets.items()):
         report(title, chosen.sum(), bench.sample(f"subset{number}", logs[chosen]), weights)
-    table = coarse_poses(bench, whole / "poses.star")
+    table = coarse_poses(bench, whole / "poses.star", subsets["A quarter"])
     held = {"root": made, "local_search": [], "local_width": 0.1}
     coarse = bench.job("coarse", "free-energy", particles=table, models=models, **held)
-    report("All, at coarse poses", len(logs), coarse, weights)
+    report("That quarter, at coarse poses", subsets["A quarter"].sum(), coarse, weights)
 
 
 def hsp90_2d(bench):

@@ -37,6 +37,8 @@ absl::StatusOr<std::vector<double>> ReadPriorWeights(const io::FileHandle& file,
     THAW_ASSIGN_OR_RETURN(io::NpyArray array, io::ReadNpy(*file));
     weights = std::move(array.values);
     if (array.shape.size() > 1) columns = array.shape.back();
+  } else if (const auto named = io::ReadNamedRows(file, "weight", {"weight"}); named.ok()) {
+    for (const io::NamedRow& row : *named) weights.push_back(row.numbers[0]);
   } else {
     THAW_ASSIGN_OR_RETURN(io::NumberTable table, io::ReadNumberTable(file));
     weights = std::move(table.values);
@@ -48,8 +50,9 @@ absl::StatusOr<std::vector<double>> ReadPriorWeights(const io::FileHandle& file,
                         "weights with a decimal point");
   }
   if (columns > 1 && columns < std::ssize(weights)) {
-    return io::BadInput(file->name(), "has ", columns,
-                        " columns of numbers; keep only the weights");
+    return io::BadInput(
+        file->name(), "has ", columns,
+        " columns of numbers; keep only the weights, or head their column 'weight'");
   }
   if (std::ssize(weights) != structures) {
     return io::BadInput(file->name(), "has ", weights.size(), " weights, but there are ",
@@ -58,7 +61,7 @@ absl::StatusOr<std::vector<double>> ReadPriorWeights(const io::FileHandle& file,
   for (size_t m = 0; m < weights.size(); ++m) {
     if (weights[m] >= 0 && std::isfinite(weights[m])) continue;
     return io::BadInput(file->name(), "weight number ", m + 1, " is ", weights[m],
-                        "; give weights, not their logarithms or energies");
+                        weights[m] < 0 ? "; give weights, not their logarithms or energies" : "");
   }
   const double largest = std::ranges::max(weights);
   if (structures - std::ranges::count(weights, 0.0) < 2) {

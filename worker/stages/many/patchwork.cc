@@ -16,35 +16,74 @@ constexpr size_t kTrialParticles = 96;
 constexpr double kTrialProbability = 0.2;  // Of the largest for that patch.
 // A search that loses a peak says nothing of the interpolation, so the worst misses do not count.
 constexpr double kTrialKeptShare = 0.9;
+// The mean of that share of a χ² with two degrees of freedom, over the mean of the whole.
+constexpr double kKeptMeanShare = 0.74;
 constexpr double kLeastVarianceFactor = 0.15;
 // Preparing a patch costs as much as searching hundreds of particles, so one that owes less than
 // this share of an even part of the target is left.
 constexpr double kWorthwhileShare = 0.2;
+// The search gives a model this far behind the best about twice the variance.
+constexpr double kRoughNats = 4;
 constexpr double kNegligible = 1e-6;
 
 }  // namespace
 
 Patchwork::Patchwork(const Points& points, std::vector<int> landmarks,
-                     std::vector<double> landmark_logs, int patch_size, double search_error_nats)
+                     std::vector<double> landmark_logs, int models_per_search,
+                     double search_error_nats)
     : models_(points.size()),
-      landmark_count_(landmarks.size()),
-      kriging_(points, landmarks),
+      landmarks_(std::move(landmarks)),
+      kriging_(points, landmarks_),
       landmark_logs_(std::move(landmark_logs)),
       search_error_nats_(search_error_nats),
-      searched_(landmark_logs_.size() / landmark_count_) {
+      searched_(landmark_logs_.size() / landmarks_.size()) {
   for (size_t row = 0; row < searched_.size(); ++row) {
-    if (!std::isnan(landmark_logs_[row * landmark_count_])) rows_.push_back(row);
+    if (!std::isnan(landmark_logs_[row * landmarks_.size()])) rows_.push_back(row);
   }
   std::vector<int> others(models_);
   std::iota(others.begin(), others.end(), 0);
-  std::erase_if(others, [&](int model) { return std::ranges::count(landmarks, model) > 0; });
-  patches_ = CompactGroups(points, std::move(others), patch_size);
+  std::erase_if(others, [&](int model) { return std::ranges::count(landmarks_, model) > 0; });
+  patches_ = CompactGroups(points, std::move(others), models_per_search - kAnchors);
+  for (const std::vector<int>& patch : patches_) {
+    std::vector<std::pair<double, int>> distances(landmarks_.size());
+    for (int place = 0; place < std::ssize(landmarks_); ++place) {
+      distances[place].second = place;
+      for (const int m : patch)
+        distances[place].first += points.SquaredDistance(m, landmarks_[place]);
+    }
+    std::ranges::sort(distances);
+    anchors_.push_back({distances[0].second, distances[1].second});
+  }
+}
+
+std::vector<int> Patchwork::ModelsToSearch(int patch) const {
+  std::vector<int> models = patches_[patch];
+  for (const int place : anchors_[patch]) models.push_back(landmarks_[place]);
+  return models;
+}
+
+std::vector<double> Patchwork::Levelled(const Search& search, size_t index) const {
+  const size_t size = patches_[search.patch].size();
+  const auto found = std::span(search.logs).subspan(index * (size + kAnchors), size + kAnchors);
+  const double best = std::ranges::max(found);
+  double offset = 0;
+  double total = 0;
+  for (int i = 0; i < kAnchors; ++i) {
+    const double known =
+        landmark_logs_[search.rows[index] * landmarks_.size() + anchors_[search.patch][i]];
+    const double weight = 1 / (1 + std::pow((best - found[size + i]) / kRoughNats, 2));
+    offset += weight * (known - found[size + i]);
+    total += weight;
+  }
+  std::vector<double> logs(found.begin(), found.begin() + size);
+  for (double& log : logs) log += offset / total;
+  return logs;
 }
 
 Patchwork::Row Patchwork::Estimate(int64_t row) const {
   const std::vector<double> zeros(models_);
   Row own{zeros, zeros, zeros};
-  kriging_.Predict(std::span(landmark_logs_).subspan(row * landmark_count_, landmark_count_),
+  kriging_.Predict(std::span(landmark_logs_).subspan(row * landmarks_.size(), landmarks_.size()),
                    own.logs, own.variances);
   // The mean of a likelihood whose logarithm is uncertain, so that no model is favoured for being
   // known better.
@@ -109,8 +148,9 @@ std::vector<Search> Patchwork::PlanTrial() const {
 }
 
 Trial Patchwork::LearnFrom(std::span<const Search> trial) {
-  // Two searches differ by this much, even where there is nothing to interpolate.
-  const double noise = 4 * search_error_nats_;
+  // Even with nothing to interpolate, there is the variance of two searches, for the models and
+  // again for the anchors.
+  const double noise = 4 * search_error_nats_ * (1 + 1.0 / kAnchors);
   struct Test {
     double measured = 0, predicted = 0;  // Variances.
   };
@@ -120,11 +160,12 @@ Trial Patchwork::LearnFrom(std::span<const Search> trial) {
     const std::vector<int>& models = patches_[search.patch];
     for (size_t i = 0; i < search.rows.size(); ++i) {
       const Row own = Estimate(search.rows[i]);
+      const std::vector<double> found = Levelled(search, i);
       Test test;
       double total = 0;
       for (size_t j = 0; j < models.size(); ++j) {
         const int m = models[j];
-        const double miss = search.logs[i * models.size() + j] - own.logs[m];
+        const double miss = found[j] - own.logs[m];
         // For the particles that are this model, it is higher by the variance.
         const double expected = own.variances[m] * (1 + own.variances[m] / 4);
         test.measured += own.posterior[m] * miss * miss;
@@ -140,7 +181,7 @@ Trial Patchwork::LearnFrom(std::span<const Search> trial) {
       tests, {}, [&](const Test& test) { return test.measured / (test.predicted + noise); });
   Test sum{0, kNegligible};
   for (const Test& test : std::span(tests).first(std::ceil(kTrialKeptShare * tests.size()))) {
-    sum.measured += test.measured - noise;
+    sum.measured += test.measured / kKeptMeanShare - noise;
     sum.predicted += test.predicted;
   }
   variance_factor_ = std::max(sum.measured / sum.predicted, kLeastVarianceFactor);
@@ -149,11 +190,8 @@ Trial Patchwork::LearnFrom(std::span<const Search> trial) {
 
 void Patchwork::Add(std::span<const Search> searches) {
   for (const Search& search : searches) {
-    const size_t size = patches_[search.patch].size();
     for (size_t i = 0; i < search.rows.size(); ++i) {
-      searched_[search.rows[i]].emplace_back(
-          search.patch,
-          std::vector(search.logs.begin() + i * size, search.logs.begin() + (i + 1) * size));
+      searched_[search.rows[i]].emplace_back(search.patch, Levelled(search, i));
     }
   }
 }

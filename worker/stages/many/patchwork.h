@@ -4,10 +4,14 @@
 // against the landmarks. The other models form patches, and a patch is searched only for the
 // particles whose posterior over the models would otherwise be too wrong.
 //
-// That error is the Kullback–Leibler divergence from the posterior that a full search would give,
+// Searches of different models crop the images differently, which moves all of a particle's values
+// by up to a nat or so. So each patch is searched with its nearest landmarks, and levelled on them.
+//
+// The error is the Kullback–Leibler divergence from the posterior that a full search would give,
 // which is about half the posterior mean of the log-likelihood's variance. A first round of
 // searches, the trial, measures how that variance compares with the predicted one.
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -21,7 +25,7 @@ namespace thaw::many {
 struct Search {
   int64_t patch = 0;
   std::vector<int64_t> rows;  // Ascending.
-  std::vector<double> logs;   // Rows × the patch's models, once it is done.
+  std::vector<double> logs;   // Rows × ModelsToSearch, once it is done.
 };
 THAW_FIELDS(Search, patch, rows, logs)
 
@@ -35,9 +39,9 @@ class Patchwork {
   // `landmark_logs` is particles × landmarks, with NaN for a particle left out. The search's own
   // divergence is `search_error_nats`.
   Patchwork(const Points& points, std::vector<int> landmarks, std::vector<double> landmark_logs,
-            int patch_size, double search_error_nats);
+            int models_per_search, double search_error_nats);
 
-  const std::vector<int>& patch(int index) const { return patches_[index]; }
+  std::vector<int> ModelsToSearch(int patch) const;
 
   std::vector<Search> PlanTrial() const;
   // Call it before Add.
@@ -53,6 +57,8 @@ class Patchwork {
   std::vector<double> Matrix() const;
 
  private:
+  static constexpr int kAnchors = 2;
+
   struct Row {
     std::vector<double> logs, variances, posterior;
   };
@@ -64,15 +70,18 @@ class Patchwork {
   };
 
   Row Estimate(int64_t row) const;
+  // Of the patch's own models, for the search's row number `index`.
+  std::vector<double> Levelled(const Search& search, size_t index) const;
   // In the order of the rows. It leaves out those with neither much error nor probability.
   std::vector<Doubt> Doubts() const;
 
   int models_;
-  size_t landmark_count_;
+  std::vector<int> landmarks_;
   Kriging kriging_;
   std::vector<double> landmark_logs_;
   std::vector<int64_t> rows_;  // That were not left out.
   std::vector<std::vector<int>> patches_;
+  std::vector<std::array<int, kAnchors>> anchors_;  // By patch: places among the landmarks.
   double search_error_nats_;
   double variance_factor_ = 1;
   // By row: each patch that was searched, with its models' log-likelihoods.

@@ -191,11 +191,12 @@ absl::Status ForkSearches(const LikelihoodOptions& options, const Patchwork& pat
       particles::ParticleSet set,
       particles::Intake(options.particle_input(), context, likelihood::NeedsOf(options)));
   THAW_RETURN_IF_ERROR(likelihood::SupplyDefocus(options, set.table));
+  particles::Crop(plan.box_pixels, set);
   THAW_ASSIGN_OR_RETURN(const Blob calibration, state.Get("calibration"));
   plan.pictured_rows.clear();
   std::vector<Task> tasks;
   for (const Search& search : searches) {
-    plan.models = Narrowed(all.models, patchwork.patch(search.patch));
+    plan.models = Narrowed(all.models, patchwork.ModelsToSearch(search.patch));
     const Blobs frozen = {{"plan", Pack(plan)}, {"calibration", calibration}};
     for (const particles::Batch& batch :
          particles::Shards(set, search.rows, std::ranges::max(all.shard_sizes))) {
@@ -235,7 +236,7 @@ absl::Status PublishMatrix(const Patchwork& patchwork, const Plan& all, const Ou
             {"Further searches per particle", absl::StrFormat("%.2f", outcome.further_searches)},
             {"Expected error", absl::StrFormat("%.3f nats", outcome.error_nats)}}},
        report::Paragraph{
-           "Every particle was searched against the landmarks, and against further groups of 16 "
+           "Every particle was searched against the landmarks, and against further groups of 14 "
            "models where it needed them. The other likelihoods are interpolated. The error is the "
            "mean divergence of a particle's posterior over the models from that of a full search. "
            "The next section describes the search of the landmarks, and numbers only them."}}};

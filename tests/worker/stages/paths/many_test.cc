@@ -203,6 +203,8 @@ TEST_F(EnsembleTest, RefusesWeightsThatAreNotOneForEachStructure) {
   EXPECT_EQ(refusal("0.5\n0.5\n"), "w: has 2 weights, but there are 3 structures");
   EXPECT_TRUE(absl::StrContains(refusal("0.5\n-0.5\n1\n"), "not their logarithms"));
   EXPECT_TRUE(absl::StrContains(refusal("0.1 0.5\n0.2 0.5\n0.3 1\n"), "2 columns"));
+  EXPECT_EQ(refusal("Weight;note;time\n0,5;ok;0,1\n2;ok;0,2\n"),
+            "w: has 2 weights, but there are 3 structures");
 }
 
 TEST(GroupsTest, StructuresThatTheParticlesTellApartStayApart) {
@@ -284,8 +286,10 @@ std::pair<double, double> PatchLinearModels(double signal, double detail) {
     for (Search& search : searches) {
       searched += 1.0 * search.rows.size() / kParticles;
       for (const int64_t row : search.rows) {
-        for (const int m : patchwork.patch(search.patch))
-          search.logs.push_back(exact[row * kModels + m]);
+        const double offset = normal(random);  // As between real searches.
+        for (const int m : patchwork.ModelsToSearch(search.patch)) {
+          search.logs.push_back(exact[row * kModels + m] + offset);
+        }
       }
     }
     return searches;
@@ -306,7 +310,7 @@ TEST(PatchworkTest, SearchesOnlyWhatInterpolationCannotGive) {
     const auto [error, searches] = PatchLinearModels(signal, 0.03);
     EXPECT_LT(error, 0.06) << signal;
     EXPECT_GT(searches, 0.3) << signal;
-    EXPECT_LT(searches, signal == 3 ? 12 : 5) << signal;  // Of 17.
+    EXPECT_LT(searches, signal == 3 ? 14 : 6) << signal;  // Of 20.
   }
 }
 

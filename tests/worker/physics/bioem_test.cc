@@ -14,7 +14,6 @@
 #include "worker/io/mrc.h"
 #include "worker/io/structure.h"
 #include "worker/physics/log_sum.h"
-#include "worker/physics/pose.h"
 
 namespace thaw {
 namespace {
@@ -36,21 +35,29 @@ constexpr double kAmplitudeSigma = 0.5;
 constexpr double kDefocusStepUm = 0.5;
 constexpr double kPhasePerUm = 2 * kPi * 1e4 * 0.019866;  // Two digits of λ are transposed.
 
+// In single precision, a few of FRH's 82,404 beads would snap to other pixels.
+using Triple = std::array<double, 3>;
+using ImageAxes = std::array<Triple, 2>;
+struct ExactBead {
+  Triple position_angstrom;
+  double radius_angstrom, weight;
+};
+
 // Beads snap to pixels. The result has y fastest, since BioEM halves its transforms along y.
-AlignedVector<float> SnappedProjection(const std::vector<io::Bead>& beads, const Rotation& rotation,
-                                       const BioemRun& run) {
+AlignedVector<float> SnappedProjection(const std::vector<ExactBead>& beads,
+                                       const ImageAxes& rotation, const BioemRun& run) {
   const int n = run.box;
   const double h = run.pixel_angstrom;
   AlignedVector<float> image(n * n);
   double weight = 0;
-  for (const io::Bead& bead : beads) {
+  for (const ExactBead& bead : beads) {
     weight += bead.weight;
-    const auto pixel = [&](const Vector3& axis) {
+    const auto pixel = [&](const Triple& axis) {
       const auto [x, y, z] = bead.position_angstrom;
       return static_cast<int>(
-          std::floor((1.0 * axis.x * x + 1.0 * axis.y * y + 1.0 * axis.z * z) / h + (n + 1) / 2.0));
+          std::floor((axis[0] * x + axis[1] * y + axis[2] * z) / h + (n + 1) / 2.0));
     };
-    const int centre = pixel(rotation.x) * n + pixel(rotation.y);
+    const int centre = pixel(rotation[0]) * n + pixel(rotation[1]);
     const double radius = bead.radius_angstrom;
     if (radius <= h) {
       image[centre] += bead.weight;
@@ -98,15 +105,20 @@ double LogWeight(double defocus_um, int orientations, const BioemRun& run) {
                    kAmplitudeSigma));
 }
 
-std::vector<io::Bead> Centred(std::vector<io::Bead> beads) {
+// The files give three decimals.
+std::vector<ExactBead> Centred(const std::vector<io::Bead>& given) {
+  std::vector<ExactBead> beads(given.size());
   for (int axis = 0; axis < 3; ++axis) {
     double moment = 0;
     double weight = 0;
-    for (const io::Bead& bead : beads) {
-      moment += 1.0 * bead.weight * bead.position_angstrom[axis];
-      weight += bead.weight;
+    for (size_t i = 0; i < beads.size(); ++i) {
+      beads[i].position_angstrom[axis] = std::round(1e3 * given[i].position_angstrom[axis]) / 1e3;
+      beads[i].radius_angstrom = given[i].radius_angstrom;
+      beads[i].weight = given[i].weight;
+      moment += beads[i].weight * beads[i].position_angstrom[axis];
+      weight += beads[i].weight;
     }
-    for (io::Bead& bead : beads) bead.position_angstrom[axis] -= moment / weight;
+    for (ExactBead& bead : beads) bead.position_angstrom[axis] -= moment / weight;
   }
   return beads;
 }
@@ -116,14 +128,16 @@ class BioemTest : public WithSharedData {
   static std::string Text(const std::string& name) { return Must(Open(name)->ReadAll()); }
 
   // The scalar comes last, and the matrix is the transpose of the usual one.
-  static std::vector<Rotation> Orientations(const std::string& name) {
+  static std::vector<ImageAxes> Orientations(const std::string& name) {
     std::istringstream lines(Text(name));
     int count = 0;
     lines >> count;
-    std::vector<Rotation> rotations;
-    for (float x = 0, y = 0, z = 0, s = 0; lines >> x >> y >> z >> s;) {
-      rotations.push_back({{1 - 2 * (y * y + z * z), 2 * (x * y + s * z), 2 * (x * z - s * y)},
-                           {2 * (x * y - s * z), 1 - 2 * (x * x + z * z), 2 * (y * z + s * x)}});
+    std::vector<ImageAxes> rotations;
+    for (std::array<float, 4> q{}; lines >> q[0] >> q[1] >> q[2] >> q[3];) {
+      const double x = q[0], y = q[1], z = q[2], s = q[3];
+      rotations.push_back(
+          {Triple{1 - 2 * (y * y + z * z), 2 * (x * y + s * z), 2 * (x * z - s * y)},
+           Triple{2 * (x * y - s * z), 1 - 2 * (x * x + z * z), 2 * (y * z + s * x)}});
     }
     return rotations;
   }
@@ -179,10 +193,10 @@ class BioemTest : public WithSharedData {
   }
 
   // Of the first `count` images.
-  static void ExpectAgreement(const std::vector<io::Bead>& beads, const std::string& orientations,
+  static void ExpectAgreement(const std::vector<ExactBead>& beads, const std::string& orientations,
                               const std::string& stack, const std::string& output, int count,
                               const BioemRun& run) {
-    const std::vector<Rotation> rotations = Orientations(orientations);
+    const std::vector<ImageAxes> rotations = Orientations(orientations);
     std::vector<Image> images;
     images.reserve(count);
     for (int i = 0; i < count; ++i) images.push_back(ReadImage(stack, i, run));
@@ -193,7 +207,7 @@ class BioemTest : public WithSharedData {
     }
     const ImageFft fft(run.box);
     std::vector<double> totals(count, -HUGE_VAL);
-    for (const Rotation& rotation : rotations) {
+    for (const ImageAxes& rotation : rotations) {
       const HalfSpectrum projection =
           fft.ForwardAboutCorner(SnappedProjection(beads, rotation, run));
       for (const auto& [defocus_um, ctf] : ctfs) {
@@ -240,7 +254,7 @@ TEST_F(BioemTest, AgreesOnHsp90) {
 
 TEST_F(BioemTest, AgreesOnFrh) { ExpectAgreementOnFrh("MODEL_1", 1); }
 
-// It takes half a minute: run it with --gtest_also_run_disabled_tests.
+// It takes about a minute: run it with --gtest_also_run_disabled_tests.
 TEST_F(BioemTest, DISABLED_AgreesOnEveryFrhImage) {
   ExpectAgreementOnFrh("MODEL_1", 20);
   ExpectAgreementOnFrh("MODEL_2", 20);

@@ -85,9 +85,13 @@ def report(title, count, out, weights):
 
 
 def hsp90(bench, name, hinges):
-    """Chain A opens in steps of 1 degree; most of chain B swings out of that plane in steps of 2."""
+    """Chain A opens in steps of 1 degree, and most of chain B swings sideways in steps of 2."""
     chains = [
-        [line for line in (bench.data / f"bioem/hsp90/mono{chain}.pdb").open() if line[:4] == "ATOM"]
+        [
+            line
+            for line in (bench.data / f"bioem/hsp90/mono{chain}.pdb").open()
+            if line[:4] == "ATOM"
+        ]
         for chain in "AB"
     ]
     dimer = bench.folder / "dimer.pdb"
@@ -97,7 +101,11 @@ def hsp90(bench, name, hinges):
     path = bench.job("path", "path", **flags, **first)
     if hinges == 1:
         return nodes(path)
-    second = {"moving": "chain B and resid 12-442", "pivot": "chain B and resid 442 443", "angle": 38}
+    second = {
+        "moving": "chain B and resid 12-442",
+        "pivot": "chain B and resid 442 443",
+        "angle": 38,
+    }
     a, b = (np.mean([[float(x[i : i + 8]) for i in (30, 38, 46)] for x in c], 0) for c in chains)
     axes = [*summary(path)["path"]["hinges"][0]["axis"], *(b - a)]
     both = {flag: [first[flag], second[flag]] for flag in first}
@@ -164,7 +172,9 @@ def hsp90_2d(bench):
     ranked = bench.job("ranked", "rank", log_likelihood=matrix, paths=["180-199", "9-389/20"])
     print("\n" + (ranked / "ranking.csv").read_text())
     energies = -np.log(weights[9, 5:15] / weights[9, 5])
-    print(f"True barrier: {energies.max():.2f} kT forward, {energies.max() - energies[-1]:.2f} back")
+    print(
+        f"True barrier: {energies.max():.2f} kT forward, {energies.max() - energies[-1]:.2f} back"
+    )
     print("Found:", summary(surface)["surface"].get("barrier"))
     print("Interpolation:", summary(surface)["interpolation"] | {"landmarks": "..."})
     print(f"CPU seconds: surface {cost(surface)['cpu']:.0f}, good path {cost(good)['cpu']:.0f}")

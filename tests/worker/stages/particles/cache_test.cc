@@ -44,7 +44,8 @@ std::string PlainTable(int rows, bool with_halves = false, int defocus = 9000) {
       "_rlnAmplitudeContrast\n_rlnDefocusU\n_rlnDefocusV\n_rlnRandomSubset\n";
   for (int i = 0; i < rows; ++i) {
     const int subset = with_halves && i % 3 != 0 ? 2 : 1;
-    absl::StrAppend(&text, i + 1, "@s 1 300 2.7 0.1 ", defocus + i, " ", defocus + i, " ", subset, "\n");
+    absl::StrAppend(&text, i + 1, "@s 1 300 2.7 0.1 ", defocus + i, " ", defocus + i, " ", subset,
+                    "\n");
   }
   return text;
 }

@@ -84,6 +84,10 @@ Projector::Projector(const Extent& extent) : grids_(PlanGrids(extent)) {
 double Projector::Bytes(const Extent& extent) { return BytesOf(PlanGrids(extent)); }
 
 void Projector::SetModel(int lane, const Volume& body, const Vector3& origin_angstrom) {
+  SetModel(lane, origin_angstrom, [&](const TransformLattice& lattice) { return Transform(body, lattice); });
+}
+
+void Projector::SetModel(int lane, const Vector3& origin_angstrom, Transformer transform) {
   // A chunk that ends beyond one grid starts no lower than half its reach.
   double from_per_angstrom = 0;
   for (FourierGrid& grid : grids_) {
@@ -91,7 +95,7 @@ void Projector::SetModel(int lane, const Volume& body, const Vector3& origin_ang
                                    .radius = {grid.radius, grid.radius, grid.radius},
                                    .origin_angstrom = origin_angstrom,
                                    .for_interpolation = true};
-    Quantise(Transform(body, lattice),
+    Quantise(transform(lattice),
              from_per_angstrom * grid.period_angstrom - 2 * (from_per_angstrom > 0), lane, grid);
     from_per_angstrom = grid.Reach() / 2;
   }

@@ -15,10 +15,6 @@ namespace {
 
 constexpr int kLargestOrder = 200;
 
-Rotation Transposed(const Rotation& a) {
-  return {{a.x.x, a.y.x, a.z.x}, {a.x.y, a.y.y, a.z.y}, {a.x.z, a.y.z, a.z.z}};
-}
-
 // One step about an axis of the given order.
 Rotation Fold(int order, double x, double y, double z) {
   const Rotation view = ViewRotation(std::atan2(y, x), std::atan2(std::hypot(x, y), z));

@@ -17,6 +17,10 @@ THAW_HOST_DEVICE inline Rotation operator*(const Rotation& a, const Rotation& b)
   return {row(a.x), row(a.y), row(a.z)};
 }
 
+THAW_HOST_DEVICE inline Rotation Transposed(const Rotation& a) {
+  return {{a.x.x, a.y.x, a.z.x}, {a.x.y, a.y.y, a.z.y}, {a.x.z, a.y.z, a.z.z}};
+}
+
 // A table of the logarithm of the density of viewing directions, at even steps of tilt and rot.
 struct ViewTable {
   static constexpr int kTilts = 37;  // From pole to pole.

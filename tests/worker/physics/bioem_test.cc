@@ -3,6 +3,8 @@
 
 #include "worker/physics/bioem.h"
 
+#include "worker/compute/search/team.h"
+
 #include <array>
 #include <map>
 #include <numeric>
@@ -269,6 +271,34 @@ TEST(BioemFormulaTest, SinglePrecisionLosesNothing) {
     EXPECT_NEAR(BioemLogFit<float>(correlation, template_power, image_power, pixels),
                 -(pixels - 3) / 2 * std::log(residual / image_power) - std::log(template_power) / 2,
                 1e-3);
+  }
+}
+
+// The search's own form of it, on single floats.
+namespace weighing {
+#define THAW_INLINE inline
+#define THAW_UNROLL
+using Vector = float;
+float Splat(float value) { return value; }
+float Load(const float* from) { return *from; }
+void Store(float value, float* to) { *to = value; }
+float Max(float a, float b) { return std::max(a, b); }
+float Abs(float value) { return std::abs(value); }
+float Log(float value) { return std::log(value); }
+float MulAdd(float a, float b, float c) { return a * b + c; }
+#include "worker/compute/search/weigher-inl.h"
+}  // namespace weighing
+
+TEST(BioemFormulaTest, IsWhatTheSearchComputes) {
+  search::Constants space{.bioem_pixels = 16384};
+  space.contrast.fill({1, 1, 1});
+  for (const float power : {0.5F, 3e4F}) {
+    for (const float pearson : {-0.4F, 0.01F, 0.1F, 0.3F}) {
+      const float correlation = pearson * std::sqrt(power * space.bioem_pixels);
+      EXPECT_NEAR(weighing::ContrastIntegral(space, power)(correlation),
+                  BioemLogFit<double>(correlation, power, space.bioem_pixels, space.bioem_pixels),
+                  0.005);
+    }
   }
 }
 

@@ -25,6 +25,15 @@ char* WorkspaceMemory(size_t bytes) {
   return reinterpret_cast<char*>(lines.get());
 }
 
+void ScaleByVariance(HalfSpectrum& spectrum) {
+  const int size = spectrum.size;
+  double power = 0;
+  for (size_t i = 0; i < spectrum.values.size(); ++i) {
+    power += search::TimesInPlane(i % (size / 2 + 1), size) * std::norm(spectrum.values[i]);
+  }
+  for (std::complex<float>& value : spectrum.values) value *= size / std::sqrt(power);
+}
+
 class CpuPoseSearch : public PoseSearch {
   absl::StatusOr<std::unique_ptr<const search::Searcher>> Prepare(
       const search::Plan& plan) const override {
@@ -128,8 +137,9 @@ absl::StatusOr<std::vector<search::Integral>> PoseSearcher::Integrate(
   std::atomic<int> done = 0;
   THAW_RETURN_IF_ERROR(ParallelFor(queries.size(), [&](int index) {
     const search::Query& query = queries[index];
-    const std::optional<HalfSpectrum> spectrum = PrepareSpectrum(
+    std::optional<HalfSpectrum> spectrum = PrepareSpectrum(
         fft_, query.image, plan_.contrast_sign, query.prior, plan_.filter.pixel_angstrom);
+    if (spectrum && plan_.filter.by_variance) ScaleByVariance(*spectrum);
     integrals[index] = spectrum ? IntegrateOne(*spectrum, query)
                                 : search::Integral{std::vector<float>(space_.model_count, NAN)};
     return progress(++done) ? absl::OkStatus() : absl::CancelledError("cancelled");

@@ -71,8 +71,9 @@ class Search {
   static constexpr float kDecisiveSignal2 = 60;
   // Interpolation errors outweigh the noise beyond this, so finer lattices would gain nothing.
   static constexpr float kLargestSignal = 150;
-  // The share of a group's signal that its mean may lack, in nats per squared signal.
-  static constexpr float kGroupMismatch = 0.005F;
+  // What a group's mean may lose at the true pose, in nats per squared signal and per mismatch. A
+  // rival pose, such as a near mate by symmetry, may lose nothing.
+  static constexpr float kMismatchNats = 0.7F;
   static constexpr int kMostGrowthRounds = 16;
 
   // What is left to do, by the present estimate of the signal.
@@ -145,7 +146,7 @@ class Search {
       const FirstScores scores = team_.ScoreFirstLevel(group);
       NotePeak(scores.peak_log_likelihood);
       Pruning pruning = PruningFor(chunks_, 1);
-      pruning.margin += kGroupMismatch * Signal2(chunks_);
+      pruning.margin += kMismatchNats * frontier.group->mismatch * Signal2(chunks_);
       pruning.smallest_share = std::min(pruning.smallest_share, tolerances_.smallest_first_share);
       while (!StartGlobal(team_, frontier, scores, pruning)) {
         pruning = pruning.Harsher(pruning.most_cells);

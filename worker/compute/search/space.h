@@ -28,6 +28,8 @@ struct Group {
   int first_lane = 0;
   int end_lane = 0;
   LaneOffsets offsets;
+  // The largest share of a model's power, on the first level, that their mean lacks.
+  float mismatch = 0;
 };
 
 // In units of the lattice's spacing.
@@ -76,6 +78,8 @@ struct Constants {
   }
 
   std::array<ContrastComponent, kContrastComponents> contrast;
+  // If not 0, BioEM's likelihood for images of this many pixels replaces that mixture.
+  float bioem_pixels = 0;
   ShiftPrior shift_prior;
   float local_sigma_radians = 0;  // Of the prior around a particle's own orientation, if any.
   float unit_steepness = 0;       // See AsymmetricUnitWeight.

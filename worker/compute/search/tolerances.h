@@ -70,8 +70,8 @@ struct Tolerances {
 
   // When detail refutes a model, cells that settled without it count for too much. If they hold
   // this share of a model whose total fell by this much, the search is repeated more tightly.
-  float suspect_share = 0.04 + 0.2 / effort;
-  float suspect_fall_nats = 0.7 + 5 / effort;
+  float suspect_share = 0.005 + 0.235 / effort;
+  float suspect_fall_nats = 0.1 + 5.6 / effort;
   float largest_tightening = 2 + 3 * effort;
   int repeats = 1;
 

@@ -9,11 +9,21 @@ THAW_INLINE Vector RoughLogAddExp(Vector a, Vector b) {
   return MulAdd(squared * squared, Splat(0.693147F), Max(a, b));
 }
 
+// The part of BioEM's likelihood that depends on the template, but for −½ log of its power: see
+// physics/bioem.h. `explained` is the squared Pearson correlation. The series of −log(1 − x) keeps
+// the digits that the product with the pixels needs, and is good to 0.1% up to x = 0.6.
+THAW_INLINE Vector BioemLogGain(Vector explained, Vector pixels) {
+  const Vector u = explained / (Splat(2) - explained);
+  const Vector u2 = u * u;
+  return (pixels - Splat(3)) * u *
+         MulAdd(MulAdd(MulAdd(u2, Splat(1) / Splat(7), Splat(1) / Splat(5)), u2, Splat(1) / Splat(3)), u2, Splat(1));
+}
+
 // log ∫ exp(a·c − a²·N/2) p(a) da for a template of squared norm N and correlation c. A Gaussian
 // of mean μ and variance v gives (v·c² + 2μ·c − N·μ²) / (2(1 + N·v)) − ½ log(1 + N·v).
 class ContrastIntegral {
  public:
-  THAW_INLINE ContrastIntegral(const search::Constants& space, Vector norm) {
+  THAW_INLINE ContrastIntegral(const search::Constants& space, Vector norm) : bioem_pixels_(space.bioem_pixels) {
     const Vector power = Max(norm, Splat(0));
     THAW_UNROLL
     for (int j = 0; j < kContrastComponents; ++j) {
@@ -27,9 +37,20 @@ class ContrastIntegral {
                    .linear = shrink * Splat(mean),
                    .quadratic = shrink * Splat(sigma * sigma / 2)};
     }
+    if (bioem_pixels_ > 0) {
+      // The flat prior's height is free. This one keeps values near those of the mixture.
+      const float contrast = space.contrast[1].mean;
+      const Vector positive = Max(norm, Splat(1e-30F));
+      terms_[0].constant = Splat(-0.5F) * Log(positive * Splat(contrast * contrast));
+      terms_[0].quadratic = Splat(1) / (positive * Splat(bioem_pixels_));
+    }
   }
 
   THAW_INLINE Vector operator()(Vector correlation) const {
+    if (bioem_pixels_ > 0) {
+      return terms_[0].constant +
+             BioemLogGain(correlation * correlation * terms_[0].quadratic, Splat(bioem_pixels_));
+    }
     Vector total = terms_[0](correlation);
     THAW_UNROLL
     for (int j = 1; j < kContrastComponents; ++j) {
@@ -51,6 +72,7 @@ class ContrastIntegral {
   };
 
   Term terms_[kContrastComponents];
+  float bioem_pixels_;
 };
 
 // Fills in a frontier's masses, with contrast integrated out.

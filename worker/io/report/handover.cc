@@ -71,12 +71,26 @@ void from_json(const Json& json, Section& section) {
 }  // namespace thaw::report
 
 namespace thaw {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Split, name, parts, part_of_row)
+
 namespace {
 
 using Json = nlohmann::json;
 
 constexpr int kVersion = 1;
 constexpr int kMaxDepth = 32;  // Copying and printing JSON recurse.
+
+// Calls visit(name, member) for those that a hand-over may lack.
+void ForEachExtra(auto& handover, const auto& visit) {
+  visit("doubts", handover.doubts);
+  visit("spacing", handover.spacing);
+  visit("junk_nats", handover.junk_nats);
+  visit("splits", handover.splits);
+  visit("band_names", handover.band_names);
+  visit("coarse_rows", handover.coarse_rows);
+  visit("coarse_logs", handover.coarse_logs);
+}
 
 }  // namespace
 
@@ -87,6 +101,7 @@ std::string SerializeHandover(const Handover& handover) {
   json["model_names"] = handover.model_names;
   json["summary"] = Json::parse(handover.summary_json);
   json["sections"] = handover.sections;
+  ForEachExtra(handover, [&](const char* key, const auto& member) { json[key] = member; });
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
@@ -104,6 +119,9 @@ absl::StatusOr<Handover> ParseHandover(const std::string& name, std::string_view
     parsed.at("model_names").get_to(handover.model_names);
     handover.summary_json = parsed.at("summary").dump();
     parsed.at("sections").get_to(handover.sections);
+    ForEachExtra(handover, [&](const char* key, auto& member) {
+      if (parsed.contains(key)) parsed.at(key).get_to(member);
+    });
     return handover;
   } catch (const std::exception& error) {
     return absl::InvalidArgumentError(absl::StrCat(name, " cannot be read: ", error.what()));

@@ -1,4 +1,4 @@
 thaw_library(thaw_likelihood
-  SOURCES band_limit.cc calibration.cc model_grids.cc particle_search.cc
-          prior_fit.cc scorer.cc search_plan.cc
-  LINKS thaw_imaging)
+  SOURCES background.cc band_limit.cc calibration.cc examination.cc junk.cc likeness.cc misfit.cc
+          model_grids.cc particle_search.cc pose_fit.cc prior_fit.cc scorer.cc search_plan.cc
+  LINKS thaw_reconstruction)

@@ -89,7 +89,7 @@ class ChangedDetail {
     double best = 0;
     double highest = log_likelihood(0) + kSignificance * kSignificance / 2;
     for (int steps = -40; steps <= 40; ++steps) {
-      const double change = std::max(steps * step, -present_angstrom2);
+      const double change = std::max(steps * step, -std::max(present_angstrom2, 0.0));
       if (const double value = log_likelihood(change); value > highest)
         highest = value, best = change;
     }
@@ -125,13 +125,15 @@ absl::StatusOr<ModelSpectra> MeasureModelSpectra(const Settings& settings, const
   const std::array<std::array<int, 3>, 3> planes = {
       {{radius, radius, 0}, {radius, 0, radius}, {0, radius, radius}}};
   std::vector<std::vector<std::complex<float>>> transforms(listed.size());
+  std::vector<std::optional<BodyFilter>> filters(listed.size());
   THAW_RETURN_IF_ERROR(ParallelFor(
       listed.size(),
       [&](int index) -> absl::Status {
-        THAW_ASSIGN_OR_RETURN(const Volume body, LoadBody(models, survey, listed[index]));
+        THAW_ASSIGN_OR_RETURN(const auto body, LoadBody(models, survey, listed[index]));
+        filters[index].emplace(survey.fit, *body);
         for (const std::array<int, 3>& plane : planes) {
           const AlignedVector<std::complex<float>> values =
-              Transform(body, {box_angstrom, plane, survey.shapes[listed[index]].centre_angstrom});
+              Transform(*body, {box_angstrom, plane, survey.shapes[listed[index]].centre_angstrom});
           transforms[index].insert(transforms[index].end(), values.begin(), values.end());
         }
         return absl::OkStatus();
@@ -141,6 +143,13 @@ absl::StatusOr<ModelSpectra> MeasureModelSpectra(const Settings& settings, const
   ModelSpectra spectra{std::vector<double>(radius + 1), std::vector<double>(radius + 1)};
   std::vector<std::vector<double>> powers(listed.size(), spectra.power);
   std::vector<int> count(radius + 1);
+  std::vector<std::vector<double>> gains(listed.size());
+  for (size_t index = 0; index < listed.size(); ++index) {
+    for (int shell = 0; shell <= radius; ++shell) gains[index].push_back((*filters[index])(shell / box_angstrom));
+  }
+  const auto filtered = [&](size_t index, size_t point, int shell) {
+    return std::complex<double>(transforms[index][point]) * gains[index][shell];
+  };
   size_t point = 0;
   for (const auto& [width, height, depth] : planes) {
     for (int z = -depth; z <= depth; ++z) {
@@ -149,8 +158,8 @@ absl::StatusOr<ModelSpectra> MeasureModelSpectra(const Settings& settings, const
           const int shell = std::lround(std::sqrt(x * x + y * y + z * z));
           if (shell > radius) continue;
           for (size_t index = 0; index < listed.size(); ++index) {
-            const std::complex<double> value = transforms[index][point];
-            const std::complex<double> previous = transforms[index > 0 ? index - 1 : 0][point];
+            const std::complex<double> value = filtered(index, point, shell);
+            const std::complex<double> previous = filtered(index > 0 ? index - 1 : 0, point, shell);
             ++count[shell];
             powers[index][shell] += std::norm(value);
             spectra.power[shell] += std::norm(value);
@@ -205,6 +214,61 @@ DetailFit FitDetail(std::span<const DetailEvidence> particles, double present_b_
   const bool rescale = change != 0 && unchanged.correlation > 0;
   return {present_b_factor_angstrom2 + change,
           rescale ? contrast * unchanged.norm / unchanged.correlation : 1, last_shell};
+}
+
+std::optional<Envelope> FitEnvelope(std::span<const DetailEvidence> particles, const Envelope& present,
+                                    double box_angstrom) {
+  constexpr double kNeededNats = 10;
+  // The share of the signal's power by which a change must alter it, beyond a new contrast.
+  constexpr double kLeastChange = 1e-3;
+  const size_t shells = particles.front().shells.size();
+  struct Trial {
+    Envelope envelope;
+    double nats = 0, change = 0;
+  };
+  const auto attempt = [&](double b_factor, double solvent) {
+    std::vector<double> gain(shells);
+    for (size_t shell = 0; shell < shells; ++shell) {
+      gain[shell] = std::exp(-Decay(b_factor - present.b_factor_angstrom2, shell, box_angstrom)) *
+                    ModelFit::SolventGain(solvent, shell / box_angstrom) /
+                    ModelFit::SolventGain(present.solvent, shell / box_angstrom);
+    }
+    Trial trial{{b_factor, solvent}};
+    double before = 1e-30, mixed = 0, after = 1e-30;
+    for (const DetailEvidence& particle : particles) {
+      ShellEvidence sum;
+      for (size_t shell = 0; shell < shells; ++shell) {
+        const auto [correlation, norm] = particle.shells[shell];
+        sum += {gain[shell] * correlation, gain[shell] * gain[shell] * norm};
+        before += norm, mixed += gain[shell] * norm;
+      }
+      after += sum.norm;
+      if (sum.correlation > 0) trial.nats += sum.correlation * sum.correlation / sum.norm;
+    }
+    trial.envelope.contrast_factor = mixed / after;
+    trial.change = 1 - mixed * mixed / (before * after);
+    return trial;
+  };
+  const double step = 0.1 / Decay(1, shells - 1, box_angstrom);
+  const auto best_with = [&](double solvent) {
+    Trial best = attempt(present.b_factor_angstrom2, solvent);
+    for (int steps = -20; steps <= 20; ++steps) {
+      const double b_factor = present.b_factor_angstrom2 + steps * step;
+      if (-Decay(b_factor, shells - 1, box_angstrom) > kMostSharpeningNats) continue;
+      if (const Trial trial = attempt(b_factor, solvent); trial.nats > best.nats) best = trial;
+    }
+    return best;
+  };
+  Trial best = best_with(present.solvent);
+  double to_beat = best.nats + kNeededNats;
+  for (int step_of_solvent = 0; step_of_solvent <= 18; ++step_of_solvent) {
+    const Trial trial = best_with(0.05 * step_of_solvent);
+    if (trial.nats > to_beat) best = trial, to_beat = trial.nats;
+  }
+  if (best.nats < attempt(present.b_factor_angstrom2, present.solvent).nats + kNeededNats || best.change < kLeastChange) {
+    return std::nullopt;
+  }
+  return best.envelope;
 }
 
 }  // namespace thaw::likelihood

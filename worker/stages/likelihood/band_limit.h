@@ -2,6 +2,7 @@
 
 // Chooses how much detail the likelihood compares.
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -39,7 +40,8 @@ struct ShellEvidence {
 
 struct DetailEvidence {
   std::vector<ShellEvidence> shells;
-  double model_blur_angstrom2 = 0;  // Of the best model.
+  int model = 0;
+  double model_blur_angstrom2 = 0;
 };
 
 struct DetailFit {
@@ -54,5 +56,20 @@ struct DetailFit {
 // A best pose fits some of the noise, so this errs on the side of detail.
 DetailFit FitDetail(std::span<const DetailEvidence> particles, double present_b_factor_angstrom2,
                     double box_angstrom, bool may_drop_shells);
+
+struct Envelope {
+  double b_factor_angstrom2 = 0;
+  double solvent = 0;  // See ModelFit.
+  double contrast_factor = 1;
+};
+
+// The envelope that suits evidence from drawn poses, which is unbiased; so this can also sharpen
+// models that are blurrier than the images. Nothing unless the change is significant and large
+// enough to matter.
+std::optional<Envelope> FitEnvelope(std::span<const DetailEvidence> particles, const Envelope& present,
+                                    double box_angstrom);
+
+// Sharpening may raise the finest detail by no more than this many nats.
+inline constexpr double kMostSharpeningNats = 3;
 
 }  // namespace thaw::likelihood

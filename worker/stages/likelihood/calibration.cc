@@ -1,6 +1,7 @@
 // Stochastic expectation–maximisation. Each round searches some particles under the present
 // assumptions, draws poses from their posteriors, and fits the assumptions to the draws. The first
 // assumptions are broad, and the band grows round by round, so a wrong start cannot hide the poses.
+// The last round is repeated until nothing changes that matters.
 
 #include "worker/stages/likelihood/calibration.h"
 
@@ -8,17 +9,18 @@
 #include <atomic>
 #include <cmath>
 #include <numeric>
+#include <random>
 #include <utility>
 
 #include "proto/status_macros.h"
-#include "worker/compute/cpu/pose_search.h"
 #include "worker/compute/parallel.h"
 #include "worker/compute/spectrum.h"
 #include "worker/imaging/symmetry.h"
 #include "worker/physics/log_sum.h"
-#include "worker/stages/likelihood/band_limit.h"
-#include "worker/stages/likelihood/particle_search.h"
-#include "worker/stages/likelihood/prior_fit.h"
+#include "worker/stages/likelihood/examination.h"
+#include "worker/stages/likelihood/junk.h"
+#include "worker/stages/likelihood/likeness.h"
+#include "worker/stages/likelihood/pose_fit.h"
 #include "worker/stages/likelihood/search_plan.h"
 
 namespace thaw::likelihood {
@@ -35,14 +37,22 @@ constexpr std::array<Round, 3> kOpeningRounds = {{{0, 0.08, 1.5}, {1, 0.12, 2}, 
 // Later rounds widen the band by this much, until the data or the models end it. Detail that the
 // images lack makes a search slow, so it is best found out a little at a time.
 constexpr double kBandGrowth = 1.5;
-// The last round is repeated, at most so often, while it changes the amplitude at the band's edge
-// by so many nats.
-constexpr int kMostRepeats = 3;
+constexpr int kMostRepeats = 6;
+// Changes under these do not call for a repeat: of the amplitude at the band's edge, in nats; of
+// the models' size; and of the background, as a share of the signal's power.
 constexpr double kSettledDecay = 0.25;
+constexpr double kSettledScale = 0.002;
+constexpr double kSettledBackground = 0.002;
+// After a longer move of the models, the background is learned afresh.
+constexpr float kSlightMoveAngstrom = 4;
+constexpr double kLargestScaleStep = 0.02;
 constexpr int kFewestParticles = 24;
+constexpr int64_t kLargestSubset = 2048;
+constexpr int64_t kSubsetPixels = 6e7;
+// With fewer, the models are not reshaped.
+constexpr size_t kFewestForShape = 40;
 // Evenly spaced models stand for a longer list.
 constexpr int kMostModels = kLanes;
-constexpr int kDrawsPerParticle = 24;
 // Fitting priors needs less precision than comparing models does.
 constexpr double kEffort = 0.3;
 constexpr double kFoundDefocusSigmaAngstrom = 700;
@@ -51,20 +61,12 @@ constexpr double kCacheBytes = 6e7;
 // Below this share of the strongest shell's noise, an image has been filtered to nothing.
 constexpr double kFaintestNoise = 1e-5;
 
-struct Observation {
-  Particle particle;  // Without its image, and with the defocus found so far.
-  HalfSpectrum spectrum;
-};
-
-// What one particle says under the present assumptions.
-struct Finding {
-  double log_evidence = 0;
-  ParticleDraws draws;
-  std::vector<double> residual_power;  // By shell.
-  DetailEvidence detail;
-  size_t observation = 0;
-  double defocus_change_angstrom = 0;
-};
+template <class Value>
+std::vector<Value> Each(std::span<const Finding> findings, Value Finding::* member) {
+  std::vector<Value> values(findings.size());
+  std::ranges::transform(findings, values.begin(), member);
+  return values;
+}
 
 // Averages over particles, then over neighbouring shells, where the logarithm is nearly straight.
 std::vector<double> FitNoise(const std::vector<std::vector<double>>& shell_powers) {
@@ -84,76 +86,83 @@ std::vector<double> FitNoise(const std::vector<std::vector<double>>& shell_power
   return smooth;
 }
 
+// Neighbours add to the whole box's power, but not to the noise that a particle's templates meet.
+void DiscountNeighbours(std::span<const Finding> findings, std::span<const double> present,
+                        std::vector<double>& whole_box) {
+  for (size_t shell = 1; shell < findings.front().in_footprint.power.size(); ++shell) {
+    double sum = 0, squares = 0;
+    for (const Finding& finding : findings) {
+      const double power = finding.in_footprint.power[shell] * present[shell];
+      sum += power, squares += power * power;
+    }
+    const double mean = sum / findings.size();
+    const double error = std::sqrt(std::max(squares - mean * sum, 0.0)) / findings.size();
+    // The last shells lose power to beyond the band.
+    if (shell + 3 < findings.front().in_footprint.power.size() &&
+        findings.size() >= kFewestParticles && mean + 3 * error < 0.95 * whole_box[shell]) {
+      whole_box[shell] = mean;
+    }
+  }
+  whole_box[0] = whole_box[1];
+}
+
+// A Newton step, or 0 if the particles' own scatter could explain it. Once the size is known to be
+// wrong, less evidence will do.
+double ScaleStep(std::span<const Finding> findings, bool is_wrong) {
+  double slope = 0, squares = 0, information = 1e-30;
+  for (const Finding& finding : findings) {
+    slope += finding.enlargement.slope;
+    squares += finding.enlargement.slope * finding.enlargement.slope;
+    information += finding.enlargement.information;
+  }
+  const double step = std::clamp(slope / information, -kLargestScaleStep, kLargestScaleStep);
+  return slope * slope > (is_wrong ? 3 : 12) * squares && std::abs(step) > kSettledScale / 2 ? step
+                                                                                             : 0;
+}
+
 class Calibrator {
  public:
-  Calibrator(const Settings& settings, Survey survey, ModelSpectra spectra,
-             std::vector<Observation> observations)
-      : settings_(settings),
+  Calibrator(const Settings& settings, const Models& models, std::vector<Observation> observations,
+             const ProgressCallback& progress)
+      : asked_(settings),
+        settings_(settings),
+        models_(models),
+        progress_(progress),
         box_angstrom_(settings.box_pixels * settings.pixel_angstrom),
-        survey_(std::move(survey)),
-        spectra_(std::move(spectra)),
+        listed_(std::min<int>(models.names.size(), kMostModels)),
         observations_(std::move(observations)) {
     settings_.effort = kEffort;
-    survey_.spare_bytes = 0;
-    std::vector<std::vector<double>> powers;
-    powers.reserve(observations_.size());
-    for (const Observation& observation : observations_) {
-      powers.push_back(ShellPower(observation.spectrum));
+    settings_.as_bioem = false;
+    // Only a global search can find how the models lie in the table's frame.
+    if (settings.fit_models) settings_.local_sigma_degrees.reset();
+    for (size_t i = 1; i < listed_.size(); ++i) {
+      listed_[i] = std::lround(i * (models.names.size() - 1.0) / (listed_.size() - 1));
     }
-    learned_.noise_spectrum = FitNoise(powers);
-    supported_band_ = survey_.highest_band_per_angstrom;
-    highest_band_ = WantedBand();
-    for (const double signal : {3, 9, 27}) {
-      const double contrast = signal / TemplateNorm();
-      learned_.contrast.push_back({1.0 / 3, contrast, 0.4 * contrast});
-    }
-    learned_.shift_scale_angstrom =
-        survey_.radius_angstrom / (settings.local_sigma_degrees ? 24 : 8);
-    learned_.shift_degrees_of_freedom = 20;
   }
 
-  absl::StatusOr<Calibration> Run(const Models& models, std::span<const int> listed,
-                                  const ProgressCallback& progress) {
-    std::atomic<int> done = 0;
-    double searches = ParticlesIn(kOpeningRounds.front()) + observations_.size();
-    for (const Round& round : kOpeningRounds) searches += ParticlesIn(round);
-    const auto count_search = [&] { return progress(std::min(++done / searches, 1.0)); };
-
-    double built_band = 0;
-    int repeats = 0;
-    for (Round round = Opening(0);; round = RoundAfter(round)) {
-      learned_.band_limit_angstrom = 1 / round.band_per_angstrom;
-      if (round.band_per_angstrom > built_band) {
-        built_band = std::min(
-            highest_band_,
-            std::max(round.band_per_angstrom,
-                     kBandGrowth * kOpeningRounds.back().band_per_angstrom * CoarseBand(survey_)));
-        blocks_.clear();
-        THAW_ASSIGN_OR_RETURN(blocks_, BuildBlocks(settings_, models, survey_, listed, built_band));
-      }
-      THAW_ASSIGN_OR_RETURN(const search::Plan plan,
-                            PlanSearch(settings_, learned_, survey_, blocks_, kCacheBytes));
-      const cpu::PoseSearcher searcher(plan);
-      THAW_ASSIGN_OR_RETURN(std::vector<Finding> findings, Examine(searcher, round, count_search));
-      if (round.number == 0) {
-        FlipContrast();
-        THAW_ASSIGN_OR_RETURN(std::vector<Finding> flipped, Examine(searcher, round, count_search));
-        if (LogEvidence(flipped) > LogEvidence(findings)) {
-          findings = std::move(flipped);
-        } else {
-          FlipContrast();
-        }
-      }
-      const double b_factor = learned_.b_factor_angstrom2;
-      Learn(plan.tables, findings);
-      if (settings_.defocus) NarrowDefocus(findings);
-      if (round.share_of_subset < 1) continue;
-      const double change = std::abs(learned_.b_factor_angstrom2 - b_factor);
-      if (change / 4 * highest_band_ * highest_band_ < kSettledDecay || ++repeats > kMostRepeats) {
-        learned_.band_limit_angstrom = 1 / std::min(highest_band_, round.band_per_angstrom);
+  absl::StatusOr<Calibration> Run() {
+    THAW_RETURN_IF_ERROR(Begin());
+    Round round = Opening(0);
+    std::vector<Finding> findings;
+    for (int repeats = 0;; round = RoundAfter(round)) {
+      THAW_ASSIGN_OR_RETURN(const bool changed, Play(round, findings));
+      if (round.share_of_subset < 1 || (changed && ++repeats <= kMostRepeats)) continue;
+      if (takes_all_ || std::ssize(observations_) == ParticlesIn(round) ||
+          (learned_.fit.scale == 1 && learned_.fit.background.empty())) {
         break;
       }
+      takes_all_ = true;
+      repeats = kMostRepeats - 1;
     }
+    round.band_per_angstrom = std::min(highest_band_, round.band_per_angstrom);
+    if (settings_.fit_models && observations_.front().particle.pose) LearnFrames(findings);
+    if (asked_.local_sigma_degrees && settings_.fit_models) {
+      settings_.local_sigma_degrees = asked_.local_sigma_degrees;
+      settings_.fit_models = takes_all_ = false;
+      ++round.number;
+      THAW_RETURN_IF_ERROR(Play(round, findings).status());
+    }
+    learned_.band_limit_angstrom = 1 / std::min(highest_band_, round.band_per_angstrom);
     for (const double share : {0.05, 0.5, 0.95}) {
       learned_.signal_to_noise.push_back(ContrastQuantile(learned_.contrast, share) *
                                          TemplateNorm());
@@ -162,6 +171,96 @@ class Calibrator {
   }
 
  private:
+  absl::Status Begin() {
+    THAW_ASSIGN_OR_RETURN(group_, PointGroup(settings_.symmetry));
+    THAW_ASSIGN_OR_RETURN(survey_, SurveyModels(asked_, models_));
+    survey_.spare_bytes = 0;
+    THAW_ASSIGN_OR_RETURN(Likeness likeness, CompareModels(settings_, models_, survey_));
+    learned_.model_spacing = std::move(likeness.spacing);
+    learned_.fit.common_power = std::move(likeness.common_power);
+    learned_.fit.power_period_angstrom = likeness.power_period_angstrom;
+    survey_.fit = learned_.fit;
+    THAW_ASSIGN_OR_RETURN(spectra_, MeasureModelSpectra(settings_, models_, survey_, listed_));
+
+    std::vector<std::vector<double>> powers;
+    powers.reserve(observations_.size());
+    for (const Observation& observation : observations_)
+      powers.push_back(ShellPower(observation.spectrum));
+    learned_.noise_spectrum = FitNoise(powers);
+    supported_band_ = survey_.highest_band_per_angstrom;
+    highest_band_ = WantedBand();
+    for (const double signal : {3, 9, 27}) {
+      const double contrast = signal / TemplateNorm();
+      learned_.contrast.push_back({1.0 / 3, contrast, 0.4 * contrast});
+    }
+    learned_.shift_scale_angstrom =
+        survey_.radius_angstrom / (settings_.local_sigma_degrees ? 24 : 8);
+    learned_.shift_degrees_of_freedom = 20;
+    return absl::OkStatus();
+  }
+
+  // Leaves the findings of the particles that are not junk. Returns whether a repeat is called for.
+  absl::StatusOr<bool> Play(const Round& round, std::vector<Finding>& findings) {
+    learned_.band_limit_angstrom = 1 / round.band_per_angstrom;
+    if (round.band_per_angstrom > built_band_) {
+      built_band_ =
+          std::max(round.band_per_angstrom,
+                   std::min(highest_band_, kBandGrowth * kOpeningRounds.back().band_per_angstrom *
+                                               CoarseBand(survey_)));
+      blocks_.clear();
+      THAW_ASSIGN_OR_RETURN(blocks_,
+                            BuildBlocks(settings_, models_, survey_, listed_, built_band_));
+    }
+    THAW_ASSIGN_OR_RETURN(const search::Plan plan,
+                          PlanSearch(settings_, learned_, survey_, blocks_, kCacheBytes));
+    const Examiner examiner(settings_, learned_, survey_, blocks_.front(), plan);
+    THAW_ASSIGN_OR_RETURN(findings, Examine(examiner, round));
+    if (round.number == 0) {
+      FlipContrast();
+      THAW_ASSIGN_OR_RETURN(std::vector<Finding> flipped, Examine(examiner, round));
+      if (LogEvidence(flipped) > LogEvidence(findings)) {
+        findings = std::move(flipped);
+      } else {
+        FlipContrast();
+      }
+    }
+    if (settings_.defocus) NarrowDefocus(findings);
+    DropJunk(round, findings);
+    const std::vector<ParticleDraws> draws = Each(findings, &Finding::draws);
+    const std::optional<Centring> origin =
+        settings_.fit_models ? FitOrigin(draws, group_) : std::nullopt;
+    bool changed = LearnPriors(plan.tables, findings, draws, /*with_shifts=*/!origin);
+    bool reshaped = origin.has_value();
+    if (origin) {
+      const auto& [move, deviation] = *origin;
+      learned_.fit.origin_angstrom = learned_.fit.origin_angstrom + move;
+      learned_.shift_scale_angstrom =
+          std::clamp(deviation, 0.3 * learned_.shift_scale_angstrom, learned_.shift_scale_angstrom);
+      if (Dot(move, move) > kSlightMoveAngstrom * kSlightMoveAngstrom)
+        learned_.fit.background.clear();
+      changed = true;
+    } else if (settings_.fit_models && findings.size() >= kFewestForShape) {
+      THAW_ASSIGN_OR_RETURN(reshaped, LearnShape(examiner, findings));
+      changed |= reshaped;
+    }
+    // A wrong size or place would pass for a lack of detail.
+    if (!reshaped) changed |= LearnDetail(findings);
+    if (reshaped || learned_.fit.solvent != survey_.fit.solvent) THAW_RETURN_IF_ERROR(Resurvey());
+    return changed;
+  }
+
+  absl::Status Resurvey() {
+    blocks_.clear();
+    built_band_ = 0;
+    survey_ = {};
+    THAW_ASSIGN_OR_RETURN(survey_, SurveyModels(asked_, models_, learned_.fit));
+    survey_.spare_bytes = 0;
+    THAW_ASSIGN_OR_RETURN(spectra_, MeasureModelSpectra(settings_, models_, survey_, listed_));
+    supported_band_ = survey_.highest_band_per_angstrom;
+    highest_band_ = WantedBand();
+    return absl::OkStatus();
+  }
+
   Round Opening(int number) const {
     Round round = kOpeningRounds[number];
     round.band_per_angstrom =
@@ -178,7 +277,7 @@ class Calibrator {
   }
 
   int ParticlesIn(const Round& round) const {
-    if (settings_.defocus) return observations_.size();
+    if (settings_.defocus || takes_all_) return observations_.size();
     const int wanted = round.share_of_subset * CalibrationSubsetSize(settings_);
     return std::min<int>(std::max(wanted, kFewestParticles), observations_.size());
   }
@@ -208,13 +307,15 @@ class Calibrator {
       return std::min(1 / *settings_.band_limit_angstrom, supported_band_);
     }
     const double informative = (InformativeShell(spectra_, Gain()) + 0.5) / box_angstrom_;
-    return std::min(std::max(informative, CoarseBand(survey_)), supported_band_);
+    const double sharpened =
+        std::sqrt(4 * kMostSharpeningNats / std::max(-learned_.b_factor_angstrom2, 1e-9));
+    return std::min({std::max(informative, CoarseBand(survey_)), supported_band_, sharpened});
   }
 
   // The first round has searched all the prior on defocus; the others look near what it found.
   void NarrowDefocus(std::span<const Finding> findings) {
     for (const Finding& finding : findings) {
-      Ctf& ctf = observations_[finding.observation].particle.ctf;
+      Ctf& ctf = observations_[finding.observation - observations_.data()].particle.ctf;
       ctf = WithDefocusChange(ctf, finding.defocus_change_angstrom);
     }
     double& sigma = settings_.defocus->sigma_angstrom;
@@ -230,121 +331,140 @@ class Calibrator {
 
   static double LogEvidence(std::span<const Finding> findings) {
     double total = 0;
-    for (const Finding& finding : findings) total += finding.log_evidence;
+    for (const Finding& finding : findings) {
+      const std::vector<double>& logs = finding.log_likelihood;
+      total += std::accumulate(logs.begin(), logs.end(), -HUGE_VAL, LogAddExp<double>);
+    }
     return total;
   }
 
-  absl::StatusOr<std::vector<Finding>> Examine(const cpu::PoseSearcher& searcher,
-                                               const Round& round,
-                                               absl::FunctionRef<bool()> count_search) const {
-    const auto lattice = FrequencyLattice::Square(box_angstrom_, 1 / learned_.band_limit_angstrom);
+  absl::StatusOr<std::vector<Finding>> Examine(const Examiner& examiner, const Round& round) {
     std::vector<Finding> findings(ParticlesIn(round));
     THAW_RETURN_IF_ERROR(ParallelFor(findings.size(), [&](int index) {
       // Spread over the subset, in case it comes in the table's order.
-      findings[index] = ExamineOne(searcher, lattice, round.number,
-                                   observations_[index * observations_.size() / findings.size()]);
-      return count_search() ? absl::OkStatus() : absl::CancelledError("cancelled");
+      findings[index] = examiner.Examine(
+          observations_[index * observations_.size() / findings.size()], round.number);
+      // How many rounds it will take is not known, so the bar only nears its end.
+      return progress_(1 - std::exp(-1.0 * ++searches_ / CalibrationSubsetSize(settings_)))
+                 ? absl::OkStatus()
+                 : absl::CancelledError("cancelled");
     }));
     return findings;
   }
 
-  ParticleIntegral ExploreDefocus(const cpu::PoseSearcher& searcher, const Observation& observation,
-                                  search::Query query) const {
-    query.effort = kExploringEffort;
-    const auto integrate = [&](std::span<const search::Query> queries) {
-      std::vector<search::Integral> integrals(queries.size());
-      std::ranges::transform(queries, integrals.begin(), [&](const search::Query& one) {
-        return searcher.IntegrateOne(observation.spectrum, one);
-      });
-      return integrals;
-    };
-    return IntegrateParticles(settings_.defocus, {&query, 1}, integrate)->front();
-  }
-
-  Finding ExamineOne(const cpu::PoseSearcher& searcher, const FrequencyLattice& lattice,
-                     uint64_t round, const Observation& observation) const {
-    const Particle& particle = observation.particle;
-    search::Query query = QueryFor(settings_, learned_, particle);
-    const ParticleIntegral explored =
-        settings_.defocus ? ExploreDefocus(searcher, observation, query) : ParticleIntegral{};
-    query.ctf = WithDefocusChange(query.ctf, explored.defocus_change_angstrom);
-    query.draws = kDrawsPerParticle;
-    query.seed ^= round << 56;
-    const search::Integral integral = searcher.IntegrateOne(observation.spectrum, query);
-    const std::vector<float>& logs = (settings_.defocus ? explored.poses : integral).log_likelihood;
-    Finding finding{std::accumulate(logs.begin(), logs.end(), -HUGE_VAL, LogAddExp<double>),
-                    integral.draws};
-
-    const auto for_each_frequency = [&](const Hypothesis& hypothesis, const auto& visit) {
-      const std::vector<std::complex<float>> projection =
-          Project(blocks_.front(), hypothesis.model, lattice, hypothesis.pose, query.ctf);
-      const float contrast = MeanContrast(hypothesis, learned_.contrast);
-      for (size_t i = 1;
-           i < projection.size() && lattice.Magnitude(i) <= hypothesis.band_per_angstrom; ++i) {
-        const auto [x, y] = lattice.points[i];
-        visit(x, y, ValueAt(observation.spectrum, x, y), contrast * projection[i]);
-      }
-    };
-
-    // The residual of a drawn pose is unbiased noise, where that of the best pose is overfitted.
-    HalfSpectrum residual = observation.spectrum;
-    for_each_frequency(finding.draws.front(), [&](int x, int y, auto image, auto signal) {
-      SetValue(residual, x, y, image - signal);
-    });
-    // Detail is judged at the best pose: draws avoid the cells that it has refuted.
-    std::vector<ShellEvidence>& shells = finding.detail.shells;
-    shells.resize(ShellOf(lattice.points.back().x, lattice.points.back().y) + 1);
-    for_each_frequency(integral.peak.best, [&](int x, int y, auto image, auto signal) {
-      const double noise = learned_.noise_spectrum[ShellOf(x, y)];
-      shells[ShellOf(x, y)] +=
-          {(image * std::conj(signal)).real() / noise, std::norm(signal) / noise};
-    });
-    finding.detail.model_blur_angstrom2 = spectra_.blur_angstrom2[integral.peak.best.model];
-    finding.observation = &observation - observations_.data();
-    finding.defocus_change_angstrom = explored.defocus_change_angstrom;
-    finding.residual_power = ShellPower(residual);
-    return finding;
-  }
-
-  void Learn(const search::Constants& space, std::span<const Finding> findings) {
-    std::vector<ParticleDraws> draws;
-    std::vector<std::vector<double>> residuals;
-    std::vector<DetailEvidence> details;
-    for (const Finding& finding : findings) {
-      draws.push_back(finding.draws);
-      residuals.push_back(finding.residual_power);
-      details.push_back(finding.detail);
+  // Each particle goes with the probability that it is junk.
+  void DropJunk(const Round& round, std::vector<Finding>& findings) const {
+    if (findings.size() < kFewestParticles) return;
+    std::vector<Evidence> evidence;
+    evidence.reserve(findings.size());
+    for (const Finding& finding : findings)
+      evidence.push_back({finding.log_likelihood, finding.in_footprint.misfit});
+    const JunkMixture mixture(evidence);
+    std::mt19937_64 random(settings_.seed + round.number);
+    std::vector<size_t> kept;
+    for (size_t i = 0; i < findings.size(); ++i) {
+      if ((random() >> 11) * 0x1p-53 >= mixture.Judge(evidence[i]).probability) kept.push_back(i);
     }
-    learned_.noise_spectrum = FitNoise(residuals);
-    learned_.contrast = FitContrast(draws, learned_.contrast);
-    const ShiftPrior shifts =
-        FitShifts(draws, space.shift_prior, space.first_level.shift_spacing_angstrom / 2.3);
-    learned_.shift_scale_angstrom = shifts.scale_angstrom;
-    learned_.shift_degrees_of_freedom = shifts.degrees_of_freedom;
+    if (kept.size() < kFewestParticles / 2) return;
+    for (size_t i = 0; i < kept.size(); ++i) std::swap(findings[i], findings[kept[i]]);
+    findings.resize(kept.size());
+  }
 
-    const DetailFit fit = FitDetail(details, learned_.b_factor_angstrom2, box_angstrom_,
+  // These three return whether they changed anything that matters.
+  bool LearnPriors(const search::Constants& space, std::span<const Finding> findings,
+                   std::span<const ParticleDraws> draws, bool with_shifts) {
+    std::vector<double> noise = FitNoise(Each(findings, &Finding::residual_power));
+    DiscountNeighbours(findings, learned_.noise_spectrum, noise);
+    learned_.noise_spectrum = noise;
+    learned_.contrast = FitContrast(draws, learned_.contrast);
+    bool changed = false;
+    if (with_shifts) {
+      const ShiftPrior shifts =
+          FitShifts(draws, space.shift_prior, space.first_level.shift_spacing_angstrom / 2.3);
+      changed = shifts.scale_angstrom < 0.6 * learned_.shift_scale_angstrom;
+      learned_.shift_scale_angstrom = shifts.scale_angstrom;
+      learned_.shift_degrees_of_freedom = shifts.degrees_of_freedom;
+    }
+    if (settings_.local_sigma_degrees || !observations_.front().particle.axis_modes.empty())
+      return changed;
+    std::optional<std::vector<float>> views = FitViews(draws, learned_.view_prior, group_);
+    if (views) learned_.view_prior = *views;
+    return changed || views.has_value();
+  }
+
+  absl::StatusOr<bool> LearnShape(const Examiner& examiner, std::span<const Finding> findings) {
+    std::vector<const Leftover*> leftovers(findings.size());
+    std::ranges::transform(findings, leftovers.begin(),
+                           [](const Finding& finding) { return &finding.leftover; });
+    THAW_ASSIGN_OR_RETURN(BackgroundFit background,
+                          FitBackground(settings_, models_, survey_, listed_,
+                                        examiner.background_frequencies(), leftovers));
+    const double step = ScaleStep(findings, learned_.fit.scale != 1);
+    if (step == 0 && background.change < std::max(kSettledBackground, 0.03 * background.share))
+      return false;
+    learned_.fit.background = std::move(background.density);
+    learned_.background_share = background.share;
+    learned_.fit.scale *= 1 + step;
+    learned_.fit.origin_angstrom = learned_.fit.origin_angstrom * (1 + step);
+    return true;
+  }
+
+  bool LearnDetail(std::span<const Finding> findings) {
+    std::vector<DetailEvidence> best = Each(findings, &Finding::best_detail);
+    for (DetailEvidence& detail : best)
+      detail.model_blur_angstrom2 = spectra_.blur_angstrom2[detail.model];
+    const Envelope present{learned_.b_factor_angstrom2, learned_.fit.solvent};
+    const DetailFit fit = FitDetail(best, present.b_factor_angstrom2, box_angstrom_,
                                     /*may_drop_shells=*/!settings_.band_limit_angstrom);
-    if (fit.last_shell + 1 < details.front().shells.size()) {
+    Envelope next{fit.b_factor_angstrom2, present.solvent, fit.contrast_factor};
+    std::vector<DetailEvidence> drawn = Each(findings, &Finding::detail);
+    if (fit.last_shell + 1 < best.front().shells.size()) {
       supported_band_ = std::min(supported_band_, std::max((fit.last_shell + 0.5) / box_angstrom_,
                                                            CoarseBand(survey_) / 3));
+      for (DetailEvidence& detail : drawn) detail.shells.resize(fit.last_shell + 1);
+    }
+    // Best poses fit the noise, so they are trusted only where they ask for more blur.
+    if (settings_.fit_models && findings.size() >= kFewestForShape &&
+        next.b_factor_angstrom2 <= present.b_factor_angstrom2) {
+      next = FitEnvelope(drawn, present, box_angstrom_).value_or(present);
     }
     for (ContrastComponent& component : learned_.contrast) {
-      component.mean *= fit.contrast_factor;
-      component.sigma *= fit.contrast_factor;
+      component.mean *= next.contrast_factor;
+      component.sigma *= next.contrast_factor;
     }
-    const bool changed = std::exchange(learned_.b_factor_angstrom2, fit.b_factor_angstrom2) !=
-                         fit.b_factor_angstrom2;
-    highest_band_ = changed ? WantedBand() : std::min(highest_band_, supported_band_);
+    learned_.b_factor_angstrom2 = next.b_factor_angstrom2;
+    learned_.fit.solvent = next.solvent;
+    const double change = std::abs(next.b_factor_angstrom2 - present.b_factor_angstrom2);
+    highest_band_ = change > 0 ? WantedBand() : std::min(highest_band_, supported_band_);
+    return change / 4 * highest_band_ * highest_band_ >= kSettledDecay ||
+           next.solvent != present.solvent;
   }
 
+  void LearnFrames(std::span<const Finding> findings) {
+    std::vector<Pose> poses(findings.size());
+    std::ranges::transform(findings, poses.begin(), [](const Finding& finding) {
+      return finding.observation->particle.pose.value_or(Pose());
+    });
+    learned_.frames =
+        FitFrames(Each(findings, &Finding::draws), poses, learned_.view_prior, group_);
+  }
+
+  const Settings& asked_;
   Settings settings_;
+  const Models& models_;
+  const ProgressCallback& progress_;
   double box_angstrom_;
+  std::vector<int> listed_;
+  std::vector<Observation> observations_;
+  std::vector<Rotation> group_;
   Survey survey_;
   ModelSpectra spectra_;
-  std::vector<Observation> observations_;
   std::vector<ModelBlock> blocks_;
+  double built_band_ = 0;      // Of the blocks.
   double supported_band_ = 0;  // By the pixels, the voxels and the images.
   double highest_band_ = 0;    // That is also worth its cost.
+  bool takes_all_ = false;     // Of the observations, for a closer fit of the models.
+  std::atomic<int> searches_ = 0;
   Calibration learned_;
 };
 
@@ -352,19 +472,17 @@ class Calibrator {
 
 int CalibrationSubsetSize(const Settings& settings) { return settings.defocus ? 32 : 384; }
 
+int LargestCalibrationSubset(const Settings& settings, int64_t particles) {
+  const int needed = CalibrationSubsetSize(settings);
+  if (settings.defocus || !settings.fit_models) return needed;
+  const int64_t affordable = kSubsetPixels / (settings.box_pixels * settings.box_pixels);
+  return std::max<int64_t>(needed, std::min({particles / 3, affordable, kLargestSubset}));
+}
+
 absl::StatusOr<Calibration> Calibrate(const Settings& settings, const Models& models,
                                       std::span<const Particle> subset,
                                       const ProgressCallback& progress) {
-  THAW_RETURN_IF_ERROR(PointGroup(settings.symmetry).status());
-  THAW_ASSIGN_OR_RETURN(Survey survey, SurveyModels(settings, models));
-  const int count = models.names.size();
-  std::vector<int> listed(std::min(count, kMostModels));
-  for (size_t i = 1; i < listed.size(); ++i) {
-    listed[i] = std::lround(i * (count - 1.0) / (listed.size() - 1));
-  }
-  THAW_ASSIGN_OR_RETURN(ModelSpectra spectra,
-                        MeasureModelSpectra(settings, models, survey, listed));
-
+  THAW_RETURN_IF_ERROR(PointGroup(settings.pseudo_symmetry).status());
   const ImageFft fft(settings.box_pixels);
   std::vector<std::optional<HalfSpectrum>> spectra_of_images(subset.size());
   THAW_RETURN_IF_ERROR(ParallelFor(subset.size(), [&](int index) {
@@ -383,8 +501,7 @@ absl::StatusOr<Calibration> Calibrate(const Settings& settings, const Models& mo
   if (observations.empty()) {
     return absl::InvalidArgumentError("every particle image examined is blank");
   }
-  return Calibrator(settings, std::move(survey), std::move(spectra), std::move(observations))
-      .Run(models, listed, progress);
+  return Calibrator(settings, models, std::move(observations), progress).Run();
 }
 
 }  // namespace thaw::likelihood

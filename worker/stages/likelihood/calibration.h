@@ -7,11 +7,24 @@
 
 #include "absl/status/statusor.h"
 #include "worker/physics/priors.h"
+#include "worker/stages/likelihood/model_fit.h"
 #include "worker/stages/likelihood/problem.h"
 
 namespace thaw::likelihood {
 
 using ::thaw::ContrastComponent;
+
+// How the table's orientations bear on the models. A model's is the table's, with the hand below,
+// times one of the turns. There are several if the refinement mixed up mates by symmetry.
+struct Frames {
+  Pose WithHand(Pose pose) const {
+    if (mirrored) pose.tilt_degrees = -pose.tilt_degrees;
+    return pose;
+  }
+
+  bool mirrored = false;
+  std::vector<Rotation> turns;  // Empty if none was found.
+};
 
 // Plain data: frozen once per job and sent to every shard.
 struct Calibration {
@@ -29,10 +42,18 @@ struct Calibration {
   double b_factor_angstrom2 = 0;
   // For the report: the 5%, 50% and 95% points of a particle's matched-filter signal over noise.
   std::vector<double> signal_to_noise;
+  std::vector<float> view_prior;  // A ViewTable.
+  Frames frames;
+  ModelFit fit;
+  // For the report: the background's share of the signal's power.
+  double background_share = 0;
+  std::vector<double> model_spacing;  // See Likeness.
 };
 
-// How many particles, drawn at random from the table, Calibrate wants.
+// How many particles, drawn at random from the table, Calibrate needs.
 int CalibrationSubsetSize(const Settings& settings);
+// How many it can use, of a table with so many. The rest serve only if the models need reshaping.
+int LargestCalibrationSubset(const Settings& settings, int64_t particles);
 
 // Uses all cores; the result does not depend on their number. kInvalidArgument names a model that
 // is empty, larger than the box, or lacks the stated symmetry, before any heavy work.

@@ -7,14 +7,19 @@
 #include "proto/status_macros.h"
 #include "worker/compute/parallel.h"
 #include "worker/compute/search/tolerances.h"
+#include "worker/compute/spectrum.h"
 #include "worker/imaging/frequency_lattice.h"
 #include "worker/imaging/symmetry.h"
+#include "worker/stages/likelihood/likeness.h"
 
 namespace thaw::likelihood {
 namespace {
 
 // What the threads that load and transform models may use between them.
 constexpr double kWorkspaceBytes = 1e9;
+constexpr double kKeptBodyBytes = 2e8;
+// The share of the background's squared density that may be cut off with its noisy fringe.
+constexpr double kNeglectedBackground = 0.01;
 
 // The share of a model's detail that may differ from its symmetry mates.
 constexpr double kLargestAsymmetry = 0.02;
@@ -58,42 +63,133 @@ Lanes Asymmetry(const Projector& projector, const FrequencyLattice& lattice,
   return largest;
 }
 
+// The whole voxels nearest to the fit's origin.
+std::array<int, 3> MoveOf(const ModelFit& fit, double voxel_angstrom) {
+  const auto voxels = [&](float length) { return static_cast<int>(std::lround(length / voxel_angstrom)); };
+  return {voxels(fit.origin_angstrom.x), voxels(fit.origin_angstrom.y), voxels(fit.origin_angstrom.z)};
+}
+
+// With that voxel in the middle of a larger cube.
+Volume Recentred(Volume body, const std::array<int, 3>& voxel) {
+  const int margin = std::max({std::abs(voxel[0]), std::abs(voxel[1]), std::abs(voxel[2])});
+  if (margin == 0) return body;
+  const int64_t size = body.size + 2 * margin;
+  Volume moved{static_cast<int>(size), body.voxel_angstrom, std::vector<float>(size * size * size)};
+  for (int64_t z = 0; z < body.size; ++z) {
+    for (int y = 0; y < body.size; ++y) {
+      std::copy_n(&body.values[(z * body.size + y) * body.size], body.size,
+                  &moved.values[((z + margin - voxel[2]) * size + y + margin - voxel[1]) * size + margin - voxel[0]]);
+    }
+  }
+  return moved;
+}
+
+Volume MovedBody(const Volume& map, const BodyShape& given, const ModelFit& fit) {
+  return Recentred(CutOutBody(map, given.solvent_level, given.radius_angstrom), MoveOf(fit, map.voxel_angstrom));
+}
+
+absl::StatusOr<Volume> LoadScaled(const Models& models, const ModelFit& fit, int model) {
+  THAW_ASSIGN_OR_RETURN(Volume map, models.load(model));
+  map.voxel_angstrom *= fit.scale;
+  return map;
+}
+
+// The body with the rest of its move and its filter, plus the background.
+AlignedVector<std::complex<float>> FittedTransform(const Survey& survey, const Volume& body,
+                                                   const BodyFilter& filter, const TransformLattice& lattice) {
+  const auto [x, y, z] = MoveOf(survey.fit, body.voxel_angstrom);
+  TransformLattice own = lattice;
+  own.origin_angstrom = lattice.origin_angstrom + survey.fit.origin_angstrom -
+      Vector3{static_cast<float>(x), static_cast<float>(y), static_cast<float>(z)} * body.voxel_angstrom;
+  AlignedVector<std::complex<float>> values = Transform(body, own);
+  const int radius = lattice.radius[0];
+  if (!filter.changes_nothing()) {
+    constexpr int kSteps = 16;  // Per point of the lattice.
+    std::vector<float> gain(2 * kSteps * radius + 1);
+    for (size_t i = 0; i < gain.size(); ++i) gain[i] = filter((i + 0.5) / kSteps / lattice.period_angstrom);
+    ForEachPoint(radius, [&](size_t i, float from_origin) { values[i] *= gain[from_origin * kSteps]; });
+  }
+  if (survey.background.size > 0) {
+    const float nyquist = lattice.period_angstrom / (2 * survey.background.voxel_angstrom);
+    const auto added = Transform(survey.background, lattice);
+    ForEachPoint(radius, [&](size_t i, float from_origin) {
+      if (from_origin < nyquist) values[i] += added[i];
+    });
+  }
+  return values;
+}
+
 }  // namespace
+
+BodyFilter::BodyFilter(const ModelFit& fit, const Volume& body) : fit_(fit) {
+  if (fit.common_power.empty()) return;
+  gain_ = GainOnto(fit.common_power, body, fit.power_period_angstrom * fit.scale);
+}
+
+double BodyFilter::operator()(double k_per_angstrom) const {
+  const double solvent = ModelFit::SolventGain(fit_.solvent, k_per_angstrom);
+  if (gain_.empty()) return solvent;
+  // Beyond its last shell, the gain goes on falling as a B-factor's would.
+  const double shell = k_per_angstrom * fit_.power_period_angstrom * fit_.scale;
+  const double beyond = std::max(1.0, shell / (gain_.size() - 1.0));
+  return solvent * std::pow(InterpolateShells(gain_, shell), beyond * beyond);
+}
 
 int ModelThreads(const Settings& settings, double extra_bytes) {
   const double map_bytes = 2 * sizeof(float) * std::pow(settings.box_pixels, 3);
   return std::clamp(kWorkspaceBytes / (map_bytes + extra_bytes), 1.0, 1024.0);
 }
 
-absl::StatusOr<Survey> SurveyModels(const Settings& settings, const Models& models) {
+absl::StatusOr<Survey> SurveyModels(const Settings& settings, const Models& models, const ModelFit& fit) {
   const double box_angstrom = settings.box_pixels * settings.pixel_angstrom;
-  Survey survey{std::vector<BodyShape>(models.names.size())};
+  const size_t count = models.names.size();
+  const double neglected = search::Tolerances(settings.effort).neglected_density;
+  Survey survey{fit, std::vector<BodyShape>(count), std::vector<BodyShape>(count),
+                std::vector<std::shared_ptr<const Volume>>(count)};
   const auto measure = [&](int model) -> absl::Status {
-    THAW_ASSIGN_OR_RETURN(const Volume map, models.load(model));
-    BodyShape& shape = survey.shapes[model] =
-        MeasureBody(map, search::Tolerances(settings.effort).neglected_density);
+    THAW_ASSIGN_OR_RETURN(const Volume map, LoadScaled(models, fit, model));
+    BodyShape shape = MeasureBody(map, neglected);
     if (shape.radius_angstrom == 0) {
       return absl::InvalidArgumentError(models.names[model] + ": the model has no density");
     }
-    if (shape.solid_radius_angstrom > box_angstrom / 2) {
+    if (shape.solid_radius_angstrom > fit.scale * box_angstrom / 2) {
       return absl::InvalidArgumentError(absl::StrFormat(
           "%s: the model is larger than the particles' box: it reaches %.0f Å from its centre, and "
           "the box only %.0f Å (%d pixels of %g Å); check both pixel sizes",
           models.names[model], shape.solid_radius_angstrom, box_angstrom / 2, settings.box_pixels,
           settings.pixel_angstrom));
     }
-    shape.radius_angstrom = std::min(shape.radius_angstrom, box_angstrom / 2);
+    const bool moves = MoveOf(fit, map.voxel_angstrom) != std::array{0, 0, 0};
+    if (!moves) shape.radius_angstrom = std::min(shape.radius_angstrom, box_angstrom / 2);
+    survey.given_shapes[model] = shape;
+    Volume body = MovedBody(map, shape, fit);
+    if (moves) {
+      shape = MeasureBody(body, neglected);
+      shape.radius_angstrom = std::min(shape.radius_angstrom, box_angstrom / 2);
+      body = CutOutBody(body, 0, shape.radius_angstrom);
+    }
+    survey.shapes[model] = shape;
+    if (count * body.values.size() * sizeof(float) < kKeptBodyBytes) {
+      survey.bodies[model] = std::make_shared<const Volume>(std::move(body));
+    }
     return absl::OkStatus();
   };
   THAW_RETURN_IF_ERROR(ParallelFor(survey.shapes.size(), measure, ModelThreads(settings)));
 
+  double background_radius = 0;
+  if (!fit.background.empty()) {
+    const Volume whole{ModelFit::kBackgroundVoxels, box_angstrom / ModelFit::kBackgroundVoxels, fit.background};
+    const BodyShape shape = MeasureBody(whole, kNeglectedBackground);
+    background_radius = std::min(shape.radius_angstrom, box_angstrom / 2);
+    survey.background = CutOutBody(whole, shape.solvent_level, background_radius);
+  }
   const Vector3 mean = MeanCentre(survey.shapes);
   const int last_shell = (settings.box_pixels - 1) / 2;
   double band = last_shell / box_angstrom;
   for (const BodyShape& shape : survey.shapes) {
     const Vector3& centre = shape.centre_angstrom;
     const double move = std::hypot(centre.x - mean.x, centre.y - mean.y, centre.z - mean.z);
-    survey.radius_angstrom = std::max(survey.radius_angstrom, shape.radius_angstrom + move);
+    survey.radius_angstrom = std::max(survey.radius_angstrom, std::max(shape.radius_angstrom, background_radius) + move);
     survey.lever_angstrom = std::max(survey.lever_angstrom, shape.lever_angstrom);
     band = std::min(band, 0.5 / shape.voxel_angstrom);
   }
@@ -106,9 +202,11 @@ absl::StatusOr<Survey> SurveyModels(const Settings& settings, const Models& mode
   return survey;
 }
 
-absl::StatusOr<Volume> LoadBody(const Models& models, const Survey& survey, int model) {
-  THAW_ASSIGN_OR_RETURN(const Volume map, models.load(model));
-  return CutOutBody(map, survey.shapes[model].solvent_level, survey.shapes[model].radius_angstrom);
+absl::StatusOr<std::shared_ptr<const Volume>> LoadBody(const Models& models, const Survey& survey, int model) {
+  if (survey.bodies[model] != nullptr) return survey.bodies[model];
+  THAW_ASSIGN_OR_RETURN(const Volume map, LoadScaled(models, survey.fit, model));
+  return std::make_shared<const Volume>(CutOutBody(MovedBody(map, survey.given_shapes[model], survey.fit), 0,
+                                                   survey.shapes[model].radius_angstrom));
 }
 
 absl::StatusOr<std::vector<ModelBlock>> BuildBlocks(const Settings& settings, const Models& models,
@@ -136,8 +234,11 @@ absl::StatusOr<std::vector<ModelBlock>> BuildBlocks(const Settings& settings, co
       block.offsets.x[lane] = offset.x;
       block.offsets.y[lane] = offset.y;
       block.offsets.z[lane] = offset.z;
-      THAW_ASSIGN_OR_RETURN(const Volume body, LoadBody(models, survey, listed[first + lane]));
-      block.projector.SetModel(lane, body, offset);
+      THAW_ASSIGN_OR_RETURN(const auto body, LoadBody(models, survey, listed[first + lane]));
+      const BodyFilter filter(survey.fit, *body);
+      block.projector.SetModel(lane, offset, [&](const TransformLattice& lattice) {
+        return FittedTransform(survey, *body, filter, lattice);
+      });
       return absl::OkStatus();
     };
     const double workspace = Projector::Bytes(survey.ExtentFor(band_per_angstrom)) / 3;

@@ -146,7 +146,7 @@ search::Query QueryFor(const Settings& settings, const Calibration& calibration,
                       .draws = settings.draws,
                       .seed = settings.seed << 32 ^ particle.row};
   query.ctf.b_factor_angstrom2 += calibration.b_factor_angstrom2;
-  if (settings.local_sigma_degrees) query.prior = *particle.pose;
+  if (settings.local_sigma_degrees) query.prior = calibration.frames.WithHand(*particle.pose);
   return query;
 }
 
@@ -181,23 +181,28 @@ absl::StatusOr<std::vector<ParticleIntegral>> IntegrateParticles(
 }
 
 std::vector<std::complex<float>> Project(const ModelBlock& block, int lane,
-                                         const FrequencyLattice& lattice, const Pose& pose,
-                                         const Ctf& ctf) {
+                                         const FrequencyLattice& lattice, const Pose& pose, float scale) {
   const Rotation rotation = RotationOf(pose);
   const Vector3 offset =
       rotation * Vector3{block.offsets.x[lane], block.offsets.y[lane], block.offsets.z[lane]};
-  const SliceValues slice = block.projector.Cut(lattice.frequencies, lattice.chunks(), rotation);
-  const CtfFunction transfer(ctf);
+  const SliceValues slice = block.projector.Cut(lattice.frequencies, lattice.chunks(), {rotation.x * scale, rotation.y * scale, rotation.z});
   std::vector<std::complex<float>> values(lattice.points.size());
   for (size_t i = 0; i < values.size(); ++i) {
     const float kx = lattice.frequencies.x[i];
     const float ky = lattice.frequencies.y[i];
     const float turns =
         kx * (pose.origin_x_angstrom - offset.x) + ky * (pose.origin_y_angstrom - offset.y);
-    values[i] = std::complex(slice.real[i][lane], slice.imaginary[i][lane]) * transfer(kx, ky) *
+    values[i] = std::complex(slice.real[i][lane], slice.imaginary[i][lane]) *
                 std::polar<float>(1, 2 * kPi * turns);
   }
   return values;
+}
+
+void ApplyCtf(const Ctf& ctf, const FrequencyLattice& lattice, std::span<std::complex<float>> values) {
+  const CtfFunction transfer(ctf);
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] *= transfer(lattice.frequencies.x[i], lattice.frequencies.y[i]);
+  }
 }
 
 }  // namespace thaw::likelihood

@@ -35,9 +35,10 @@ absl::StatusOr<std::vector<ParticleIntegral>> IntegrateParticles(
 // Finding where the mass lies needs only integrals of this effort.
 inline constexpr double kExploringEffort = 0.1;
 
-// A model's transform at each point of the lattice, as an image in that pose would show it.
+// A model's transform at each point of the lattice, in that pose and at that size.
 std::vector<std::complex<float>> Project(const ModelBlock& block, int lane,
-                                         const FrequencyLattice& lattice, const Pose& pose,
-                                         const Ctf& ctf);
+                                         const FrequencyLattice& lattice, const Pose& pose, float scale = 1);
+
+void ApplyCtf(const Ctf& ctf, const FrequencyLattice& lattice, std::span<std::complex<float>> values);
 
 }  // namespace thaw::likelihood

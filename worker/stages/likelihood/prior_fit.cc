@@ -109,9 +109,12 @@ double ContrastQuantile(std::span<const ContrastComponent> mixture, double share
 ShiftPrior FitShifts(std::span<const ParticleDraws> particles, const ShiftPrior& present,
                      double smallest_scale_angstrom) {
   Eigen::ArrayXXf distance2(particles.front().size(), particles.size());
+  // Draws from the first level follow its wider prior, so they count for no prior over another.
+  Eigen::ArrayXXf counts(distance2.rows(), distance2.cols());
   for (Eigen::Index index = 0; index < distance2.cols(); ++index) {
     for (Eigen::Index draw = 0; draw < distance2.rows(); ++draw) {
       const Pose& pose = particles[index][draw].pose;
+      counts(draw, index) = particles[index][draw].band_per_angstrom > 0;
       distance2(draw, index) =
           std::norm(std::complex(pose.origin_x_angstrom, pose.origin_y_angstrom));
     }
@@ -130,7 +133,7 @@ ShiftPrior FitShifts(std::span<const ParticleDraws> particles, const ShiftPrior&
           degrees};
       // Heavier tails widen the search, so the data must prefer them by a nat.
       const double score =
-          (log_density(prior) - log_present).max(-60).exp().colwise().sum().log().sum() -
+          ((log_density(prior) - log_present) * counts).max(-60).exp().colwise().sum().log().sum() -
           (degrees < 100 ? 1 : 0);
       if (score > best_score) best_score = score, best = prior;
     }

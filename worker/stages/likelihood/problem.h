@@ -32,6 +32,13 @@ struct Settings {
   std::optional<DefocusPrior> defocus;
   // If set, replaces the learned band limit.
   std::optional<double> band_limit_angstrom;
+  // The group under which the table's poses are in doubt, beside what the images show.
+  std::string pseudo_symmetry = "C1";
+  // Whether calibration fits the models to the images, and scores say how well each image fits.
+  bool fit_models = false;
+  bool measure_misfit = false;
+  // Whether to score with BioEM's likelihood: white noise, and flat priors on contrast and offset.
+  bool as_bioem = false;
   // Divides the tolerance at which the search stops refining.
   double effort = 1;
   uint64_t seed = 0;
@@ -51,6 +58,7 @@ struct Models {
   std::vector<std::string> names;  // For messages.
   // Thread-safe.
   std::function<absl::StatusOr<Volume>(int index)> load;
+  bool are_maps = false;  // Which, unlike coordinates, may differ in sharpness.
 };
 
 struct Particle {

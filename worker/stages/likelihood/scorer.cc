@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "proto/status_macros.h"
+#include "worker/compute/cpu/image_filter.h"
+#include "worker/compute/parallel.h"
 #include "worker/compute/spectrum.h"
 #include "worker/stages/likelihood/particle_search.h"
 #include "worker/stages/likelihood/search_plan.h"
@@ -12,14 +14,14 @@
 namespace thaw::likelihood {
 namespace {
 
-// Adds the models of one tile to a score.
-void Record(const ParticleIntegral& integral, const Pose& prior, int first_model,
+// Adds the models of one tile to a score. Returns whether the best so far is among them.
+bool Record(const ParticleIntegral& integral, const Pose& prior, int first_model,
             ParticleScore& score) {
-  if (integral.poses.is_blank()) return;
+  if (integral.poses.is_blank()) return false;
   const std::vector<float>& logs = integral.poses.log_likelihood;
   std::ranges::copy(logs, score.log_likelihood.begin() + first_model);
   const search::Hypothesis& best = integral.poses.peak.best;
-  if (first_model > 0 && logs[best.model] <= score.log_likelihood[score.best_model]) return;
+  if (first_model > 0 && logs[best.model] <= score.log_likelihood[score.best_model]) return false;
 
   const auto pose_of = [&](const search::Hypothesis& hypothesis) {
     Pose pose = hypothesis.pose;
@@ -35,6 +37,13 @@ void Record(const ParticleIntegral& integral, const Pose& prior, int first_model
   }
   score.signal_to_noise = best.SignalToNoise();
   score.defocus_change_angstrom = integral.defocus_change_angstrom;
+  return true;
+}
+
+const ModelBlock& BlockOf(std::span<const ModelBlock> blocks, int model) {
+  return *std::ranges::find_if(blocks, [&](const ModelBlock& block) {
+    return model < block.first_model + block.model_count;
+  });
 }
 
 }  // namespace
@@ -52,16 +61,19 @@ Scorer::Scorer(Settings settings, Calibration calibration, Models models, Survey
       models_(std::move(models)),
       survey_(std::move(survey)),
       device_(device),
+ fft_(settings_.box_pixels),
+ meter_(settings_, calibration_, survey_),
       tiles_(PlanTiles(survey_, Band(), settings_.template_bytes)) {}
 
 absl::StatusOr<std::unique_ptr<Scorer>> Scorer::Create(const Settings& settings,
                                                        const Calibration& calibration,
                                                        const Models& models, const Device& device) {
-  THAW_ASSIGN_OR_RETURN(Survey survey, SurveyModels(settings, models));
+  THAW_ASSIGN_OR_RETURN(Survey survey, SurveyModels(settings, models, calibration.fit));
   std::unique_ptr<Scorer> scorer(
       new Scorer(settings, calibration, models, std::move(survey), device));
   if (scorer->tiles_.size() == 1) {
     THAW_ASSIGN_OR_RETURN(scorer->resident_, scorer->BuildTile(scorer->tiles_.front()));
+    std::ranges::fill(scorer->survey_.bodies, nullptr);
   }
   return scorer;
 }
@@ -104,11 +116,26 @@ absl::StatusOr<std::vector<ParticleScore>> Scorer::Score(std::span<const Particl
     };
     THAW_ASSIGN_OR_RETURN(const std::vector<ParticleIntegral> integrals,
                           IntegrateParticles(settings_.defocus, queries, integrate));
-    for (size_t i = 0; i < scores.size(); ++i) {
-      Record(integrals[i], queries[i].prior, tiles_[index].front(), scores[i]);
-    }
+    THAW_RETURN_IF_ERROR(ParallelFor(scores.size(), [&](int i) {
+      if (Record(integrals[i], queries[i].prior, tiles_[index].front(), scores[i]) &&
+          settings_.measure_misfit) {
+        MeasureMisfit(*tile, queries[i], integrals[i], scores[i]);
+      }
+      return absl::OkStatus();
+    }));
   }
   return scores;
+}
+
+void Scorer::MeasureMisfit(const Tile& tile, const search::Query& query,
+                           const ParticleIntegral& integral, ParticleScore& score) const {
+  const std::optional<HalfSpectrum> spectrum = cpu::PrepareSpectrum(
+      fft_, query.image, calibration_.contrast_sign, {}, settings_.pixel_angstrom);
+  if (!spectrum) return;
+  const int model = integral.poses.peak.best.model;
+  const ModelBlock& block = BlockOf(tile.blocks, model);
+  score.misfit = meter_.Measure(*spectrum, block, model - block.first_model, score.pose,
+                         WithDefocusChange(query.ctf, score.defocus_change_angstrom)).misfit;
 }
 
 std::vector<float> Scorer::Render(const Particle& particle, const ParticleScore& score) const {
@@ -118,23 +145,22 @@ std::vector<float> Scorer::Render(const Particle& particle, const ParticleScore&
   const Ctf ctf = WithDefocusChange(QueryFor(settings_, calibration_, particle).ctf,
                                     score.defocus_change_angstrom);
   const auto paint = [&](const ModelBlock& block, int lane) {
-    const std::vector<std::complex<float>> values = Project(block, lane, lattice, score.pose, ctf);
+    std::vector<std::complex<float>> values = Project(block, lane, lattice, score.pose);
+    ApplyCtf(ctf, lattice, values);
     for (size_t i = 1; i < values.size(); ++i) {
       const auto [x, y] = lattice.points[i];
       SetValue(spectrum, x, y, values[i] * static_cast<float>(calibration_.contrast_sign));
     }
   };
   if (resident_) {
-    for (const ModelBlock& block : resident_->blocks) {
-      const int lane = score.best_model - block.first_model;
-      if (lane >= 0 && lane < block.model_count) paint(block, lane);
-    }
+    const ModelBlock& block = BlockOf(resident_->blocks, score.best_model);
+    paint(block, score.best_model - block.first_model);
   } else if (const absl::StatusOr<std::vector<ModelBlock>> blocks =
                  BuildBlocks(settings_, models_, survey_, std::span(&score.best_model, 1), Band());
              blocks.ok()) {
     paint(blocks->front(), 0);
   }
-  return ImageFft(settings_.box_pixels).Inverse(std::move(spectrum));
+  return fft_.Inverse(std::move(spectrum));
 }
 
 }  // namespace thaw::likelihood

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "worker/compute/device.h"
 #include "worker/stages/likelihood/calibration.h"
+#include "worker/stages/likelihood/misfit.h"
 #include "worker/stages/likelihood/model_grids.h"
 
 namespace thaw::likelihood {
@@ -28,6 +29,7 @@ struct ParticleScore {
   double defocus_change_angstrom = 0;  // From the particle's own; 0 unless integrated over.
   // Equally weighted, from the posterior over the models that fit in memory with the best one.
   std::vector<PoseDraw> draws;
+  Misfit misfit;  // If the settings ask for it.
 };
 
 // Holds the templates, so build one per job and keep it between shards. Thread-safe.
@@ -54,12 +56,16 @@ class Scorer {
 
   double Band() const { return 1 / calibration_.band_limit_angstrom; }
   absl::StatusOr<std::shared_ptr<const Tile>> BuildTile(std::span<const int> listed) const;
+  void MeasureMisfit(const Tile& tile, const search::Query& query, const ParticleIntegral& integral,
+                     ParticleScore& score) const;
 
   Settings settings_;
   Calibration calibration_;
   Models models_;
   Survey survey_;
   const Device& device_;
+  ImageFft fft_;
+  MisfitMeter meter_;
   std::vector<std::vector<int>> tiles_;
   // Models that all fit in memory are transformed once; others, tile by tile for every batch.
   std::shared_ptr<const Tile> resident_;

@@ -122,6 +122,18 @@ void AddGroups(const ModelBlock& block, int block_index, const FrequencyLattice&
     }
     space.groups.back().end_lane = lane + 1;
   }
+  for (search::Group& group : space.groups) {
+    if (group.block != block_index) continue;
+    std::array<double, kLanes> with_sum{};
+    for (int a = group.first_lane; a < group.end_lane; ++a) {
+      for (int b = group.first_lane; b < group.end_lane; ++b) with_sum[a] += product(a, b);
+    }
+    const double sum2 = std::reduce(with_sum.begin(), with_sum.end(), 0.0);
+    for (int a = group.first_lane; a < group.end_lane; ++a) {
+      group.mismatch =
+          std::max<float>(group.mismatch, 1 - with_sum[a] * with_sum[a] / (sum2 * product(a, a)));
+    }
+  }
 }
 
 // The shift prior, widened by the moves that centred the models.
@@ -225,6 +237,14 @@ absl::StatusOr<std::vector<search::HarmonicBank>> BuildBanks(
   return banks;
 }
 
+absl::StatusOr<std::vector<Rotation>> Mates(const Settings& settings, const Frames& frames) {
+  THAW_ASSIGN_OR_RETURN(std::vector<Rotation> mates, PointGroup(settings.pseudo_symmetry));
+  if (frames.turns.empty()) return mates;
+  if (mates.size() == 1) return frames.turns;
+  for (Rotation& mate : mates) mate = mate * frames.turns.front();
+  return mates;
+}
+
 AlignedVector<float> TypicalWeight(const MatchedFilter& filter, double b_factor_angstrom2) {
   const Ctf typical{.defocus_u_angstrom = 15000,
                     .defocus_v_angstrom = 15000,
@@ -252,7 +272,8 @@ absl::StatusOr<search::Plan> PlanSearch(const Settings& settings, const Calibrat
   const double reach = std::min(widened.ReachAngstrom(tolerances.shift_tail),
                                 kFarthestShift * settings.box_pixels * settings.pixel_angstrom);
   const MatchedFilter filter(
-      settings.box_pixels, settings.pixel_angstrom, calibration.noise_spectrum,
+      settings.box_pixels, settings.pixel_angstrom,
+      settings.as_bioem ? std::vector<double>{1} : calibration.noise_spectrum,
       tolerances.window_factor * 2 * (survey.radius_angstrom + reach), full_band);
   const FrequencyLattice& lattice = filter.lattice;
   search::Plan plan{.filter = filter.tables,
@@ -263,7 +284,10 @@ absl::StatusOr<search::Plan> PlanSearch(const Settings& settings, const Calibrat
   std::ranges::copy(calibration.contrast, space.contrast.begin());
   space.shift_prior = prior;
   space.local_sigma_radians = Radians(settings.local_sigma_degrees.value_or(0));
-  space.mates = {Rotation()};
+  THAW_ASSIGN_OR_RETURN(space.mates, Mates(settings, calibration.frames));
+  space.view_prior = calibration.view_prior;
+  if (settings.as_bioem) space.bioem_pixels = settings.box_pixels * settings.box_pixels;
+  plan.filter.by_variance = settings.as_bioem;
   space.lever_angstrom = survey.lever_angstrom;
   space.model_count = blocks.back().first_model + blocks.back().model_count;
   space.kx.assign(lattice.frequencies.x.begin(), lattice.frequencies.x.end());

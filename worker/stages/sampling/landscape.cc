@@ -12,8 +12,6 @@ namespace {
 
 // The share of draws in which a barrier's top must lie above both of its wells.
 constexpr double kBarrierCredibility = 0.95;
-// A node that is expected to hold fewer particles than this counts as empty.
-constexpr double kEmptyParticles = 3;
 constexpr int kMinSplinePoints = 200;
 
 // Both ends count.
@@ -62,10 +60,11 @@ std::vector<int> FindWells(const Draws& profiles, std::span<const double> mean) 
 
 }  // namespace
 
-Draws Populations(Draws draws) {
+Draws Populations(Draws draws, std::span<const double> log_width) {
   for (std::vector<double>& chain : draws.chains) {
     for (size_t first = 0; first < chain.size(); first += draws.quantities) {
       const std::span profile = std::span(chain).subspan(first, draws.quantities);
+      for (size_t m = 0; m < log_width.size(); ++m) profile[m] -= log_width[m];
       const double lowest = std::ranges::min(profile);
       for (double& value : profile) value = std::exp(lowest - value);
       const double total = std::reduce(profile.begin(), profile.end());
@@ -80,14 +79,14 @@ Estimate Summarise(std::vector<double> draws) {
           Quantile(draws, 0.95)};
 }
 
-Landscape DescribeLandscape(const Draws& profiles, int64_t particles) {
-  const Draws populations = Populations(profiles);
+Landscape DescribeLandscape(const Draws& profiles, int64_t particles, const NodeSpacing& spacing) {
+  const Draws populations = Populations(profiles, spacing.log_width);
   const int last = profiles.quantities - 1;
   Landscape landscape;
   std::vector<double> mean;
   for (int m = 0; m <= last; ++m) {
     landscape.nodes.push_back(
-        {1.0 * m / last, Summarise(profiles.Column(m)), Summarise(populations.Column(m))});
+        {spacing.s[m], Summarise(profiles.Column(m)), Summarise(populations.Column(m))});
     mean.push_back(landscape.nodes.back().energy_kt.mean);
   }
 
@@ -102,7 +101,7 @@ Landscape DescribeLandscape(const Draws& profiles, int64_t particles) {
   const int deepest = Lowest(mean, 0, last);
 
   for (size_t i = 0; i < wells.size(); ++i) {
-    const auto place = [&](auto g) { return 1.0 * Lowest(g, edges[i], edges[i + 1]) / last; };
+    const auto place = [&](auto g) { return spacing.s[Lowest(g, edges[i], edges[i + 1])]; };
     const auto population = [&](auto p) {
       // The node at a barrier's top is shared between its two basins.
       const double shared =
@@ -129,8 +128,13 @@ Curves SplineCurves(const Landscape& landscape) {
     return Spline(knots, subdivisions);
   };
   Curves curves{{}, through(&Estimate::mean), through(&Estimate::q05), through(&Estimate::q95)};
-  for (size_t i = 0; i < curves.mean.size(); ++i)
-    curves.s.push_back(i / (curves.mean.size() - 1.0));
+  for (size_t m = 0; m + 1 < landscape.nodes.size(); ++m) {
+    for (int part = 0; part < subdivisions; ++part) {
+      curves.s.push_back(
+          std::lerp(landscape.nodes[m].s, landscape.nodes[m + 1].s, 1.0 * part / subdivisions));
+    }
+  }
+  curves.s.push_back(1);
   return curves;
 }
 

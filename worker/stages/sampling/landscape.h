@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "worker/stages/sampling/draws.h"
+#include "worker/stages/sampling/node_spacing.h"
 
 namespace thaw::sampling {
 
@@ -16,8 +17,11 @@ struct Estimate {
 
 Estimate Summarise(std::vector<double> draws);
 
-// Turns draws of G into draws of the populations.
-Draws Populations(Draws draws);
+// Turns draws of G into draws of the populations. Without widths, all are equal.
+Draws Populations(Draws draws, std::span<const double> log_width = {});
+
+// A node that is expected to hold fewer particles than this counts as empty.
+inline constexpr double kEmptyParticles = 3;
 
 struct Node {
   double s;  // Along the path, from 0 to 1.
@@ -50,7 +54,10 @@ struct Landscape {
   std::vector<Barrier> barriers;  // One fewer.
 };
 
-Landscape DescribeLandscape(const Draws& profiles, int64_t particles);
+Landscape DescribeLandscape(const Draws& profiles, int64_t particles, const NodeSpacing& spacing);
+inline Landscape DescribeLandscape(const Draws& profiles, int64_t particles) {
+  return DescribeLandscape(profiles, particles, NodeSpacing(profiles.quantities));
+}
 
 // The splines through the nodes' means and bounds.
 struct Curves {

@@ -1,11 +1,13 @@
 #include "worker/stages/sampling/matrix_input.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "proto/digest.h"
 #include "proto/sampling.pb.h"
 #include "worker/io/name_order.h"
 #include "worker/io/npy.h"
+#include "worker/physics/log_sum.h"
 
 namespace thaw::sampling {
 namespace {
@@ -26,6 +28,16 @@ absl::StatusOr<std::string> ReadHandover(const Inputs& inputs, const std::string
   return bytes;
 }
 
+// Since the populations sum to one, a part of the mixture can be added to each model instead.
+void AddJunk(std::span<const float> junk_nats, io::LikelihoodMatrix& matrix) {
+  if (std::ssize(junk_nats) != matrix.particles()) return;
+  for (size_t row = 0; row < junk_nats.size(); ++row) {
+    const std::span logs = std::span(matrix.logs).subspan(row * matrix.models, matrix.models);
+    const double junk = std::ranges::max(logs) + junk_nats[row];
+    for (double& value : logs) value = LogAddExp(value, junk);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<Blobs> ReadMatrixFiles(const SampleOptions& options, const NodeCheck& check,
@@ -43,8 +55,10 @@ absl::StatusOr<Blobs> ReadMatrixFiles(const SampleOptions& options, const NodeCh
       arguments.Set(kHandoverName, Blob(*std::move(handover)));
       values = io::MatrixValues::kLogs;
     } else {
-      context.Warn(absl::StrCat("The report has no section on the likelihoods: ",
-                                handover.status().message()));
+      context.Warn(
+          absl::StrCat("Junk and the models' spacing are not allowed for, and the report lacks the "
+                       "likelihoods: ",
+                       handover.status().message()));
     }
   }
   if (options.matrix_values() == SampleOptions::LOGS) values = io::MatrixValues::kLogs;
@@ -84,6 +98,7 @@ absl::StatusOr<ScoredParticles> TakeMatrix(const TaskContext& context) {
     THAW_ASSIGN_OR_RETURN(scored.handover, ParseHandover(kHandoverName, bytes));
     std::vector<std::string>& names = scored.handover.model_names;
     if (std::ssize(names) != scored.matrix.models) names.clear();
+    AddJunk(scored.handover.junk_nats, scored.matrix);
   }
   return scored;
 }

@@ -29,7 +29,8 @@ struct ScoredParticles {
   Handover handover;  // It may be empty.
 };
 
-// From those blobs among the task's arguments or, failing that, its first child's outputs.
+// From those blobs among the task's arguments or, failing that, its first child's outputs. Junk is
+// folded into the matrix.
 absl::StatusOr<ScoredParticles> TakeMatrix(const TaskContext& context);
 
 }  // namespace thaw::sampling

@@ -55,7 +55,8 @@ ArrayXd RoughPopulations(const Mixture& mixture, const ArrayXd& prior_mean) {
   return populations;
 }
 
-// Fisher's information on G: the sum over particles of the score's outer product.
+}  // namespace
+
 MatrixXd Information(std::span<const double> logs, const ArrayXd& populations) {
   const int64_t nodes = populations.size();
   const int64_t particles = logs.size() / nodes;
@@ -68,8 +69,6 @@ MatrixXd Information(std::span<const double> logs, const ArrayXd& populations) {
   }
   return static_cast<double>(particles) / rows * scores * scores.transpose();
 }
-
-}  // namespace
 
 Posterior::Posterior(std::span<const double> logs, const Prior& given)
     : likelihood_(logs, given.nodes()),

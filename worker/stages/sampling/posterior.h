@@ -15,6 +15,9 @@
 
 namespace thaw::sampling {
 
+// Fisher's information on G: the sum over particles of the score's outer product.
+Eigen::MatrixXd Information(std::span<const double> logs, const Eigen::ArrayXd& populations);
+
 // Thread-safe.
 class Posterior {
  public:

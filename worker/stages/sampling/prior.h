@@ -14,6 +14,8 @@
 
 #include <vector>
 
+#include "worker/stages/sampling/node_spacing.h"
+
 namespace thaw::sampling {
 
 struct Prior {
@@ -25,8 +27,10 @@ struct Prior {
   std::vector<double> frequencies;  // ω_j, in radians over the whole set.
 };
 
-// For M evenly spaced nodes from s = 0 to 1. The terms are s − ½ and √2 sin(π j s) / ω_j for j from
-// 1 to M − 2, with ω_j = 2 (M−1) sin(π j / 2(M−1)).
-Prior PathPrior(int nodes);
+// For M nodes from s = 0 to 1. The terms are s − ½ and √2 sin(π j s) / ω_j for j from 1 to M − 2,
+// with ω_j = 2 (M−1) sin(π j / 2(M−1)). The mean makes populations proportional to the widths, so
+// what is sampled is G less their logarithms.
+Prior PathPrior(const NodeSpacing& spacing);
+inline Prior PathPrior(int nodes) { return PathPrior(NodeSpacing(nodes)); }
 
 }  // namespace thaw::sampling

@@ -24,6 +24,27 @@ std::string ProfileCsv(const Sample& sample, const Landscape& landscape, const E
   return csv;
 }
 
+std::string ChecksCsv(const Landscape& landscape, const Checks& checks) {
+  std::string csv = "node,s,spread,resolution,set_by_prior\n";
+  for (size_t m = 0; m < landscape.nodes.size(); ++m) {
+    absl::StrAppendFormat(&csv, "%d,%.6f,%.4f,%.4f,%d\n", m, landscape.nodes[m].s,
+                          checks.spread_kt[m], checks.resolution[m],
+                          checks.set_by_prior[m] ? 1 : 0);
+  }
+  return csv;
+}
+
+Json ChecksSummary(const NodeSpacing& spacing, const Checks& checks) {
+  Json json = {{"nodes_even", spacing.is_even}, {"splits", Json::array()}};
+  for (const Comparison& comparison : checks.comparisons) {
+    json["splits"].push_back({{"by", comparison.name},
+                              {"found_kt", comparison.found_kt},
+                              {"chance_kt", comparison.chance_kt},
+                              {"disagrees", comparison.disagrees()}});
+  }
+  return json;
+}
+
 std::string SplineCsv(const Curves& curves) {
   std::string csv = "s,mean,q05,q95\n";
   for (size_t i = 0; i < curves.s.size(); ++i) {
@@ -55,8 +76,15 @@ Json ProfileSummary(const Landscape& landscape, int64_t particles, int64_t parti
 }
 
 std::vector<std::string> Warnings(const Sample& sample, const Landscape& landscape,
-                                  int64_t particles) {
+                                  const Checks& checks, int64_t particles) {
   std::vector<std::string> warnings;
+  for (const Comparison& comparison : checks.comparisons) {
+    if (!comparison.disagrees()) continue;
+    warnings.push_back(
+        absl::StrFormat("The profile changes with the %s by %.2f kT, where chance explains %.2f: "
+                        "its interval is too narrow.",
+                        comparison.name, comparison.found_kt, comparison.chance_kt));
+  }
   if (particles < std::ssize(landscape.nodes)) {
     warnings.push_back(absl::StrFormat(
         "With %d particles (rows) for %d models (columns), the profile is mostly the prior's.",
@@ -154,17 +182,23 @@ std::string KcalCells(const Estimate& energy_kt, const EnergyUnit& unit) {
                          unit.per_kt * energy_kt.q05, unit.per_kt * energy_kt.q95);
 }
 
-void WriteResults(const Sample& sample, int64_t particles, int64_t particles_left_out,
-                  const EnergyUnit& unit, const Handover& handover, TaskContext& context) {
-  const Landscape landscape = DescribeLandscape(sample.profiles, particles);
+void WriteResults(const Sample& sample, const NodeSpacing& spacing, const Checks& checks,
+                  int64_t particles, int64_t particles_left_out, const EnergyUnit& unit,
+                  const Handover& handover, TaskContext& context) {
+  const Landscape landscape = DescribeLandscape(sample.profiles, particles, spacing);
   context.Result("profile.csv", Blob(ProfileCsv(sample, landscape, unit)));
   context.Result("spline.csv", Blob(SplineCsv(SplineCurves(landscape))));
   context.Result("draws.npy", Blob(DrawsNpy(sample.profiles, {sample.profiles.quantities})));
 
-  const std::vector<std::string> warnings = Warnings(sample, landscape, particles);
+  context.Result("checks.csv", Blob(ChecksCsv(landscape, checks)));
+
+  std::vector<std::string> warnings = Warnings(sample, landscape, checks, particles);
+  // The likelihood stage has already put its own on the terminal.
+  const size_t own_warnings = warnings.size();
+  warnings.insert(warnings.begin(), handover.doubts.begin(), handover.doubts.end());
   std::vector<report::Section> sections = {
       ProfileSection(sample, landscape, particles, unit, handover.model_names, warnings),
-      ConvergenceSection(sample, landscape)};
+      ChecksSection(landscape, checks, unit), ConvergenceSection(sample, landscape)};
   sections.insert(sections.end(), handover.sections.begin(), handover.sections.end());
   const std::string subtitle =
       absl::StrFormat("%d particles along a path of %d models", particles, landscape.nodes.size());
@@ -173,8 +207,9 @@ void WriteResults(const Sample& sample, int64_t particles, int64_t particles_lef
   const Json likelihood = Json::parse(handover.summary_json);
   if (!likelihood.empty()) context.Summarize("likelihood", likelihood);
   context.Summarize("profile", ProfileSummary(landscape, particles, particles_left_out));
+  context.Summarize("checks", ChecksSummary(spacing, checks));
   context.Summarize("sampling", SamplingSummary(sample, unit));
-  for (const std::string& warning : warnings) context.Warn(warning);
+  for (const std::string& warning : std::span(warnings).last(own_warnings)) context.Warn(warning);
   Conclude(sample, landscape, unit, context);
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "worker/io/report/handover.h"
+#include "worker/stages/sampling/checks.h"
 #include "worker/stages/sampling/energy_unit.h"
 #include "worker/stages/sampling/landscape.h"
 #include "worker/stages/sampling/sampler.h"
@@ -11,8 +12,9 @@
 namespace thaw::sampling {
 
 // Writes the tables, the draws, the report, the summary and the lines for the terminal.
-void WriteResults(const Sample& sample, int64_t particles, int64_t particles_left_out,
-                  const EnergyUnit& unit, const Handover& handover, TaskContext& context);
+void WriteResults(const Sample& sample, const NodeSpacing& spacing, const Checks& checks,
+                  int64_t particles, int64_t particles_left_out, const EnergyUnit& unit,
+                  const Handover& handover, TaskContext& context);
 
 // These also serve surfaces and ensembles.
 

@@ -20,10 +20,10 @@ absl::Status Intake(const SampleOptions& options, TaskContext& context) {
 }
 
 absl::StatusOr<Sample> RunSampler(const SamplerOptions& options, const io::LikelihoodMatrix& matrix,
-                                  const Progress& progress) {
+                                  const NodeSpacing& spacing, const Progress& progress) {
   if (options.sampler() == SamplerOptions::NUTS) {
     const int chains = options.has_chains() ? options.chains() : kNutsChains;
-    return SampleByNuts(matrix.logs, PathPrior(matrix.models),
+    return SampleByNuts(matrix.logs, PathPrior(spacing),
                         {chains, options.min_ess(), options.max_draws(), options.seed()}, progress);
   }
   const int chains = options.has_chains() ? options.chains() : kMetropolisChains;
@@ -36,9 +36,20 @@ absl::Status Draw(const SamplerOptions& options, TaskContext& context) {
   const auto& [matrix, handover] = scored;
   THAW_RETURN_IF_ERROR(CheckNodeCount(kMatrixName, matrix.models));
   const Progress progress = [&](double share) { return context.Progress(share, 1); };
-  THAW_ASSIGN_OR_RETURN(const Sample sample, RunSampler(options, matrix, progress));
-  WriteResults(sample, matrix.particles(), matrix.rows_left_out, EnergyUnit::For(options), handover,
-               context);
+  const NodeSpacing spacing(matrix.models,
+                            options.even_nodes() ? std::vector<double>() : handover.spacing);
+  THAW_ASSIGN_OR_RETURN(Sample sample, RunSampler(options, matrix, spacing, progress));
+  for (std::vector<double>& chain : sample.profiles.chains) {
+    for (size_t i = 0; i < chain.size(); ++i) chain[i] += spacing.log_width[i % matrix.models];
+  }
+  if (!spacing.is_even) {
+    sample.profiles.ZeroLowestMean();
+    context.Conclude("The models are unevenly spaced, so G is per length of path, not per node.");
+  }
+  THAW_ASSIGN_OR_RETURN(const Checks checks, CheckProfile(matrix.logs, spacing, sample, handover,
+                                                          options.seed(), progress));
+  WriteResults(sample, spacing, checks, matrix.particles(), matrix.rows_left_out,
+               EnergyUnit::For(options), handover, context);
   return absl::OkStatus();
 }
 

@@ -14,7 +14,6 @@ using report::Chart;
 using report::Layer;
 using report::Mark;
 
-constexpr const char* kPathTitle = "Position on the path, s";
 constexpr int kTracePoints = 300;  // Per chain.
 constexpr size_t kTracedChains = 8;
 constexpr int kDrawnProfiles = 12;
@@ -64,7 +63,11 @@ report::Figure PopulationFigure(const Landscape& landscape) {
   const auto percent = [&](double Estimate::* part) {
     return [&, part](int m) { return 100 * landscape.nodes[m].population.*part; };
   };
-  const bool bars = landscape.nodes.size() <= kMaxNodesWithBars;
+  const bool bars =
+      landscape.nodes.size() <= kMaxNodesWithBars &&
+      std::ranges::all_of(landscape.nodes, [&](const Node& node) {
+        return std::abs(std::remainder(node.s * (landscape.nodes.size() - 1), 1)) < 1e-6;
+      });
   Chart chart{{kPathTitle}, {.title = "Population (%)", .from_zero = true}};
   chart.layers = {AtNodes(landscape, {bars ? Mark::kBars : Mark::kLine}, percent(&Estimate::mean)),
                   AtNodes(landscape, {bars ? Mark::kIntervals : Mark::kBand},

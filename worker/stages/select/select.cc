@@ -29,9 +29,11 @@ struct Criterion {
 
 absl::Status CheckCombinations(const SelectOptions& options) {
   const bool has_range = options.has_min() || options.has_max();
+  const bool by_fit = options.has_max_junk() || options.has_max_misfit();
   for (const auto& [wrong, message] :
-       {std::pair(!options.has_nodes() && !options.has_clusters() && !has_range,
-                  "say which particles to keep, with --nodes, --clusters, --min or --max"),
+       {std::pair(!options.has_nodes() && !options.has_clusters() && !has_range && !by_fit,
+ "say which particles to keep, with --nodes, --clusters, --min, --max, --max-junk or --max-misfit"),
+ {options.has_fit() && !by_fit, "--fit needs --max-junk or --max-misfit"},
         {options.has_log_likelihood() && !options.has_nodes(), "--log-likelihood needs --nodes"},
         {options.has_clusters() != options.has_labels(), "--clusters and --labels need each other"},
         {has_range != options.has_coordinates(),
@@ -78,6 +80,34 @@ absl::StatusOr<io::NpyArray> ReadPerParticle(const Inputs& inputs, const std::st
                       " particles; give the table that it was made from");
 }
 
+absl::StatusOr<std::vector<double>> ReadColumn(const io::ParticleTable& table, const char* name, const char* remedy) {
+  const std::optional<int> column = table.particles().Column(name);
+  if (!column) return io::BadInput(table.star.name(), "has no column ", name, ", so ", remedy);
+  std::vector<double> values(table.rows.size());
+  io::Cursor cursor(table.star, table.particles());
+  for (size_t row = 0; row < values.size(); ++row) {
+    cursor.MoveTo(row);
+    THAW_ASSIGN_OR_RETURN(values[row], cursor.Number(*column));
+  }
+  return values;
+}
+
+// Column 0 of fit.npy is the probability of junk, and column 1 the misfit.
+template <int kColumn>
+absl::StatusOr<Criterion> ByFit(const SelectOptions& options, const Inputs& inputs, const io::ParticleTable& table) {
+  const double most = kColumn == 0 ? options.max_junk() : options.max_misfit();
+  Criterion criterion{absl::StrCat(kColumn == 0 ? "a probability of junk" : "a misfit", " of at most ", most),
+                      {}, [=](double value) { return value <= most; }};
+  if (!options.has_fit()) {
+    THAW_ASSIGN_OR_RETURN(criterion.values, ReadColumn(table, kColumn == 0 ? "thawJunkProbability" : "thawMisfit", "give --fit"));
+    return criterion;
+  }
+  THAW_ASSIGN_OR_RETURN(const io::NpyArray fit, ReadPerParticle(inputs, options.fit(), table));
+  if (fit.shape[1] <= kColumn) return io::BadInput(options.fit(), "has no column for the misfit");
+  for (size_t row = 0; row < table.rows.size(); ++row) criterion.values.push_back(fit.values[row * fit.shape[1] + kColumn]);
+  return criterion;
+}
+
 absl::StatusOr<Criterion> ByNode(const SelectOptions& options, const Inputs& inputs,
                                  const io::ParticleTable& table) {
   Criterion criterion{"likeliest model " + options.nodes(),
@@ -93,16 +123,8 @@ absl::StatusOr<Criterion> ByNode(const SelectOptions& options, const Inputs& inp
       criterion.values[row] = std::ranges::max_element(own) - own.begin();
     }
   } else {
-    const std::optional<int> column = table.particles().Column("thawBestModel");
-    if (!column)
-      return io::BadInput(table.star.name(),
-                          "has no column thawBestModel, so --nodes needs --log-likelihood");
-    io::Cursor cursor(table.star, table.particles());
-    for (size_t row = 0; row < table.rows.size(); ++row) {
-      cursor.MoveTo(row);
-      THAW_ASSIGN_OR_RETURN(const double node, cursor.Number(*column));
-      if (node >= 0) criterion.values[row] = node;
-    }
+    THAW_ASSIGN_OR_RETURN(criterion.values, ReadColumn(table, "thawBestModel", "--nodes needs --log-likelihood"));
+    std::ranges::replace_if(criterion.values, [](double node) { return node < 0; }, NAN);
   }
   THAW_ASSIGN_OR_RETURN(criterion.keeps, OneOf("--nodes", options.nodes(), highest));
   return criterion;
@@ -170,7 +192,7 @@ absl::Status Select(const SelectOptions& options, TaskContext& context) {
   std::vector<Criterion> criteria;
   for (const auto& [given, make] : {std::pair(options.has_nodes(), &ByNode),
                                     {options.has_coordinates(), &ByCoordinate},
-                                    {options.has_clusters(), &ByCluster}}) {
+                                    {options.has_clusters(), &ByCluster}, {options.has_max_junk(), &ByFit<0>}, {options.has_max_misfit(), &ByFit<1>}}) {
     if (!given) continue;
     THAW_ASSIGN_OR_RETURN(criteria.emplace_back(), make(options, context.inputs(), table));
   }

@@ -109,6 +109,17 @@ TEST_P(ScorerTest, DrawsOfAClearParticleLieAroundItsPose) {
   }
 }
 
+TEST_P(ScorerTest, BioemsLikelihoodIgnoresTheSignOfTheContrast) {
+  BlobScene scene{.signal_to_noise = 20};
+  scene.settings.as_bioem = true;
+  std::vector<Particle> particles(2, scene.Particles(3)[2]);
+  for (float& value : particles[1].image) value = 3 - 2 * value;
+  const std::vector<ParticleScore> scores = Score(scene, particles, *GetParam().device);
+  EXPECT_EQ(scores[0].best_model, 2);
+  EXPECT_NEAR(scores[1].log_likelihood[2], scores[0].log_likelihood[2], 0.05);
+  EXPECT_NEAR(scores[0].log_likelihood[2], Score(scene, particles)[0].log_likelihood[2], 0.2);
+}
+
 TEST_P(ScorerTest, BlankImageHasNoScore) {
   const BlobScene scene;
   std::vector<Particle> particles = scene.Particles(2);

@@ -60,6 +60,44 @@ TEST(SampleStageTest, WritesTheProfileAndItsDraws) {
   EXPECT_TRUE(absl::StrContains(result.findings.at(1), "Barrier at s = 0.50 is 2.0"));
 }
 
+LocalJobResult RunWith(const std::vector<double>& logs, Handover handover) {
+  const std::string matrix = io::EncodeNpy(logs, {std::ssize(logs) / 3, 3});
+  handover.matrix_sha256 = Sha256Of(matrix);
+  return RunSample("m.npy", {{"m.npy", matrix}, {kHandoverName, SerializeHandover(handover)}})
+      .value();
+}
+
+TEST(SampleStageTest, AFlatDensityOnUnevenNodesIsFlat) {
+  const LocalJobResult result = RunWith(CertainLogs({1000, 2000, 3000}), {.spacing = {0.5, 1.5}});
+  EXPECT_EQ(Profile(result, 1, kS), 0.25);
+  for (int node = 0; node < 3; ++node) {
+    EXPECT_NEAR(Profile(result, node, kMean), 0, 0.02);
+    EXPECT_NEAR(Profile(result, node, kPopulation), (node + 1) / 6.0, 0.002);
+  }
+}
+
+TEST(SampleStageTest, JunkCountsForNoNode) {
+  Handover handover{.junk_nats = std::vector<float>(1500, -80)};
+  std::fill_n(handover.junk_nats.begin(), 600, 80);
+  EXPECT_NEAR(Profile(RunWith(CertainLogs({900, 300, 300}), handover), 0, kPopulation), 1.0 / 3,
+              0.005);
+}
+
+TEST(SampleStageTest, SaysWhichSplitsChangeTheProfile) {
+  Split fair{"half set", {"1", "2"}}, unfair{"defocus", {"low", "high"}};
+  for (int row = 0; row < 3000; ++row) {
+    fair.part_of_row += row % 2 == 0 ? '0' : '1';
+    unfair.part_of_row += row % 4 < (row < 1000 ? 1 : 3) ? '0' : '1';
+  }
+  const LocalJobResult result =
+      RunWith(CertainLogs({1000, 1000, 1000}), {.splits = {fair, unfair}});
+  ASSERT_EQ(result.warnings.size(), 1);
+  EXPECT_TRUE(absl::StrContains(result.warnings[0], "changes with the defocus"));
+  // Certain particles resolve every node: half the path, with three.
+  const auto checks = io::ReadNumberTable(io::FileFromString("", result.files.at("checks.csv")));
+  EXPECT_NEAR(checks.value().values.at(2), 0.5, 0.1);
+}
+
 TEST(SampleStageTest, TakesOnlyTheHandoverThatBelongsToTheMatrix) {
   const auto run_beside = [](const std::string& matrix) {
     const Handover handover{Sha256Of(matrix),

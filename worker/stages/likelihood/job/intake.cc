@@ -8,11 +8,16 @@
 #include "proto/likelihood.pb.h"
 #include "worker/stages/likelihood/job/job.h"
 #include "worker/stages/particles/intake.h"
+#include "worker/stages/particles/provenance.h"
 
 namespace thaw::likelihood {
 namespace {
 
 constexpr int kPictures = 12;
+// One particle in so many is scored twice, if they are enough to give a profile.
+constexpr size_t kRowsPerCoarseRow = 8;
+constexpr size_t kFewestCoarseRows = 250;
+constexpr size_t kMostCoarseValues = 4e5;
 
 absl::Status CheckBand(const Settings& settings) {
   const double nyquist_angstrom = 2 * settings.pixel_angstrom;
@@ -24,6 +29,17 @@ absl::Status CheckBand(const Settings& settings) {
         nyquist_angstrom, box_angstrom / 4));
   }
   return absl::OkStatus();
+}
+
+// Of the sizes at which crops are shared, the least that reaches the finest band in question.
+int UsefulBox(const Settings& settings) {
+  constexpr double kFinestLearnedBandAngstrom = 3.6;
+  constexpr int kStep = 64;
+  if (settings.as_bioem) return settings.box_pixels;
+  const double band =
+      std::min(settings.band_limit_angstrom.value_or(HUGE_VAL), kFinestLearnedBandAngstrom);
+  const double needed = 2 * settings.box_pixels * settings.pixel_angstrom / band + 2;
+  return kStep * std::max<int>(2, std::ceil(needed / kStep));
 }
 
 // About three seconds of one core, but enough to occupy many, and never over 256 MB of images.
@@ -42,14 +58,18 @@ absl::StatusOr<Work> PlanWork(const LikelihoodOptions& options, TaskContext& con
   THAW_ASSIGN_OR_RETURN(particles::ParticleSet set,
                         particles::Intake(options.particle_input(), context, NeedsOf(options)));
   THAW_RETURN_IF_ERROR(SupplyDefocus(options, set.table));
+  const auto& files = options.model_input().models();
+  THAW_RETURN_IF_ERROR(particles::KeepUnseen(std::vector<std::string>(files.begin(), files.end()),
+                                             context.inputs(), set));
   const io::ParticleTable& table = set.table;
   Work work{.plan = {.box_pixels = set.box_pixels,
                      .pixel_angstrom = set.pixel_angstrom,
                      .table_has_defocus = table.has_defocus,
+                     .table_has_poses = !table.first_row_without_angles,
                      .particle_count = std::ssize(table.rows),
                      .notes = set.notes}};
   Plan& plan = work.plan;
-  const Settings settings = SettingsFor(options, plan);
+  Settings settings = SettingsFor(options, plan);
   THAW_RETURN_IF_ERROR(CheckBand(settings));
   THAW_ASSIGN_OR_RETURN(plan.models,
                         context.arguments().Has(kModelsArgument)
@@ -64,6 +84,17 @@ absl::StatusOr<Work> PlanWork(const LikelihoodOptions& options, TaskContext& con
     plan.notes.push_back("if a profile is to follow: " + plan.models.disorder);
   }
 
+  if (options.has_focus_mask()) {
+    THAW_ASSIGN_OR_RETURN(plan.focus,
+                          PlanFocus(context.inputs(), options.focus_mask(), plan.models));
+  }
+  particles::Crop(UsefulBox(settings), set);
+  plan.box_pixels = set.box_pixels;
+  plan.pixel_angstrom = set.pixel_angstrom;
+  plan.models.resolution_angstrom = plan.focus.backdrop.resolution_angstrom =
+      2 * set.pixel_angstrom;
+  settings = SettingsFor(options, plan);
+
   // To count one image as several would make the error bars too narrow.
   const std::vector<int64_t> rows = particles::DistinctRows(table);
   if (const size_t kept = particles::AllRows(table).size(); rows.size() < kept) {
@@ -71,10 +102,16 @@ absl::StatusOr<Work> PlanWork(const LikelihoodOptions& options, TaskContext& con
                                       " rows repeat an earlier row's image, and were left out"));
   }
   std::mt19937_64 random(settings.seed);
-  work.calibration_subset =
-      particles::MakeBatch(set, particles::Draw(rows, CalibrationSubsetSize(settings), random));
+  work.calibration_subset = particles::MakeBatch(
+      set, particles::Draw(rows, LargestCalibrationSubset(settings, rows.size()), random));
   plan.pictured_rows = particles::Draw(rows, kPictures, random);
-  work.shards = particles::Shards(set, rows, LargestShard(settings, plan.models.entries.size()));
+  const size_t models = plan.models.entries.size();
+  work.shards = particles::Shards(set, rows, LargestShard(settings, models));
+  const size_t coarse = std::min(rows.size() / kRowsPerCoarseRow, kMostCoarseValues / models);
+  if (coarse >= kFewestCoarseRows && models > 1 && !context.arguments().Has(kModelsArgument)) {
+    work.coarse_shards = particles::Shards(set, particles::Draw(rows, coarse, random),
+                                           LargestShard(settings, models));
+  }
   for (const particles::Batch& shard : work.shards) plan.shard_sizes.push_back(shard.size());
   return work;
 }

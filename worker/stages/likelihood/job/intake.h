@@ -17,6 +17,8 @@ struct Work {
   Plan plan;
   particles::Batch calibration_subset;
   std::vector<particles::Batch> shards;
+  // Those that are scored again without the finer detail, to see whether the answer rests on it.
+  std::vector<particles::Batch> coarse_shards;
 };
 
 absl::StatusOr<Work> PlanWork(const LikelihoodOptions& options, TaskContext& context);

@@ -8,6 +8,7 @@
 #include "nlohmann/json.hpp"
 #include "proto/digest.h"
 #include "proto/likelihood.pb.h"
+#include "worker/io/mrc.h"
 #include "worker/io/npy.h"
 #include "worker/io/report/handover.h"
 #include "worker/stages/likelihood/job/findings.h"
@@ -22,22 +23,24 @@ using particles::Batch;
 constexpr double kBytesPerCheck = 1e9;  // A few seconds of a network disk.
 
 std::string ShardName(size_t number) { return absl::StrCat("shard.", number); }
+std::string CoarseShardName(size_t number) { return absl::StrCat("coarse.", number); }
 
 absl::Status Cancelled() { return absl::CancelledError("the job was cancelled"); }
 
 absl::StatusOr<std::vector<Particle>> LoadParticles(const Inputs& inputs, const Batch& batch,
-                                                    const Settings& settings) {
+                                                    const Plan& plan) {
   std::vector<Particle> all(batch.size());
   THAW_RETURN_IF_ERROR(
       particles::ForEachParticle(inputs, batch, [&](int i, particles::Particle& one) {
         all[i] = {.row = one.row, .image = std::move(one.image), .ctf = one.ctf};
-        if (settings.local_sigma_degrees) all[i].pose = one.pose;
+        if (plan.table_has_poses) all[i].pose = one.pose;
       }));
   return all;
 }
 
-Models OpenModels(const Inputs& inputs, const Plan& plan) {
-  Models opened{.load = models::OpenModels(inputs, plan.models)};
+absl::StatusOr<Models> OpenModels(const Inputs& inputs, const Plan& plan) {
+  Models opened{.are_maps = plan.models.kind == models::ModelKind::kMap};
+  THAW_ASSIGN_OR_RETURN(opened.load, OpenFocused(inputs, plan.models, plan.focus));
   for (const models::ModelEntry& entry : plan.models.entries) opened.names.push_back(entry.name);
   return opened;
 }
@@ -57,6 +60,8 @@ absl::Status Intake(const LikelihoodOptions& options, TaskContext& context) {
     checks.back().arguments.Set(ShardName(i), shard);
     checks.back().units += work.plan.shard_sizes[i];
   }
+  for (size_t i = 0; i < work.coarse_shards.size(); ++i)
+    everything.Set(CoarseShardName(i), Pack(work.coarse_shards[i]));
   context.Fork(std::move(checks), Task("likelihood.calibrate", options, everything));
   return absl::OkStatus();
 }
@@ -73,7 +78,11 @@ absl::Status Check(const LikelihoodOptions& /*options*/, TaskContext& context) {
   }
   double done = 0;
   for (const Batch& batch : batches) {
-    THAW_RETURN_IF_ERROR(CheckImages(context.inputs(), batch));
+    // Loading a cropped image leaves it in the cache, so its stack need not be read again.
+    THAW_RETURN_IF_ERROR(batch.box_pixels < batch.uncropped_box_pixels
+                             ? ForEachParticle(
+                                   context.inputs(), batch, [](int, particles::Particle&) {})
+                             : CheckImages(context.inputs(), batch));
     done += batch.rows.size();
     if (!context.Progress(done, total)) return Cancelled();
   }
@@ -85,9 +94,10 @@ absl::Status CalibrateAndShard(const LikelihoodOptions& options, TaskContext& co
   THAW_ASSIGN_OR_RETURN(const Plan plan, Unpack<Plan>(arguments, "plan"));
   THAW_ASSIGN_OR_RETURN(const Batch batch, Unpack<Batch>(arguments, "subset"));
   const Settings settings = SettingsFor(options, plan);
-  THAW_ASSIGN_OR_RETURN(const auto subset, LoadParticles(context.inputs(), batch, settings));
+  THAW_ASSIGN_OR_RETURN(const auto subset, LoadParticles(context.inputs(), batch, plan));
+  THAW_ASSIGN_OR_RETURN(const Models models, OpenModels(context.inputs(), plan));
   THAW_ASSIGN_OR_RETURN(const Calibration calibration,
-                        Calibrate(settings, OpenModels(context.inputs(), plan), subset,
+                        Calibrate(settings, models, subset,
                                   [&](double share) { return context.Progress(share, 1); }));
 
   THAW_ASSIGN_OR_RETURN(const Blob packed_plan, arguments.Get("plan"));
@@ -98,6 +108,16 @@ absl::Status CalibrateAndShard(const LikelihoodOptions& options, TaskContext& co
     shards.emplace_back("likelihood.score", options, frozen, plan.shard_sizes[i])
         .arguments.Set("rows", rows);
   }
+  Calibration coarse = calibration;
+  coarse.band_limit_angstrom *= kCoarseBandFactor;
+  for (size_t i = 0; arguments.Has(CoarseShardName(i)); ++i) {
+    THAW_ASSIGN_OR_RETURN(const Batch rows, Unpack<Batch>(arguments, CoarseShardName(i)));
+    shards.emplace_back(
+        "likelihood.score", options,
+        Blobs{{"plan", packed_plan}, {"calibration", Pack(coarse)}, {"rows", Pack(rows)}},
+        rows.size());
+  }
+  context.Foresee(0);
   context.Fork(std::move(shards), Task("likelihood.merge", options, frozen));
   return absl::OkStatus();
 }
@@ -111,14 +131,14 @@ absl::Status Score(const LikelihoodOptions& options, TaskContext& context) {
                         Unpack<Calibration>(arguments, "calibration"));
   THAW_ASSIGN_OR_RETURN(const Batch batch, Unpack<Batch>(arguments, "rows"));
   const Settings settings = SettingsFor(options, plan);
-  const auto create = [&] {
-    return Scorer::Create(settings, calibration, OpenModels(context.inputs(), plan),
-                          context.device());
+  const auto create = [&]() -> absl::StatusOr<std::unique_ptr<Scorer>> {
+    THAW_ASSIGN_OR_RETURN(const Models models, OpenModels(context.inputs(), plan));
+    return Scorer::Create(settings, calibration, models, context.device());
   };
   const std::string key =
       Sha256Of(*arguments.Read("plan")) + Sha256Of(*arguments.Read("calibration"));
   THAW_ASSIGN_OR_RETURN(const auto scorer, context.Prepared<Scorer>(key, create));
-  THAW_ASSIGN_OR_RETURN(const auto particles, LoadParticles(context.inputs(), batch, settings));
+  THAW_ASSIGN_OR_RETURN(const auto particles, LoadParticles(context.inputs(), batch, plan));
 
   Scores scores{.row_numbers = batch.row_numbers};
   const double total = particles.size();
@@ -148,6 +168,16 @@ std::string EncodeMatrix(const Findings& findings) {
   return io::EncodeNpy(matrix, {rows, columns});
 }
 
+std::string EncodeFit(const Findings& findings) {
+  std::vector<double> values(2 * findings.by_row.size(), std::numeric_limits<double>::quiet_NaN());
+  for (size_t row = 0; row < findings.by_row.size(); ++row) {
+    if (findings.by_row[row] == nullptr) continue;
+    values[2 * row] = findings.verdicts[row].probability;
+    values[2 * row + 1] = findings.by_row[row]->misfit.Share();
+  }
+  return io::EncodeNpy(values, {std::ssize(findings.by_row), 2});
+}
+
 absl::Status Publish(const Findings& findings, const io::ParticleTable& table,
                      TaskContext& context) {
   std::string matrix = EncodeMatrix(findings);
@@ -157,19 +187,28 @@ absl::Status Publish(const Findings& findings, const io::ParticleTable& table,
                                                  nlohmann::ordered_json::error_handler_t::replace)};
   for (const models::ModelEntry& entry : findings.plan.models.entries)
     handover.model_names.push_back(entry.name);
+  HandOver(findings, table, handover);
+  THAW_ASSIGN_OR_RETURN(handover.sections.emplace_back(), FitSection(findings));
   THAW_ASSIGN_OR_RETURN(handover.sections.emplace_back(), ReportSection(findings));
+  if (findings.junk) context.Result("fit.npy", Blob(EncodeFit(findings)));
+  if (!findings.calibration.fit.background.empty()) {
+    context.Result("background.mrc", Blob(io::EncodeMrcMap(findings.Background())));
+  }
 
   for (const auto& [name, blob] : Blobs{{kMatrixName, Blob(std::move(matrix))},
                                         {kHandoverName, Blob(SerializeHandover(handover))}}) {
     context.Result(name, blob);
     context.Output(name, blob);
   }
-  context.Result("poses.star",
-                 Blob(PosesTable(table, findings.by_row, findings.settings.defocus.has_value())));
+  context.Result("poses.star", Blob(PosesTable(table, findings)));
   context.Result("report.html",
                  Blob(report::RenderHtml("Likelihood", table.star.name(), handover.sections)));
   context.Summarize("likelihood", summary);
   for (const std::string& note : findings.plan.notes) context.Warn(note);
+  if (findings.junk && findings.junk->share() > 0) {
+    context.Conclude(absl::StrFormat("%.1f%% of the images are junk, or states off the path.",
+                                     100 * findings.junk->share()));
+  }
   context.Conclude(absl::StrFormat("Scored %d particles against %d model%s, to %.1f A.",
                                    findings.scored.size(), handover.model_names.size(),
                                    handover.model_names.size() == 1 ? "" : "s",
@@ -198,6 +237,10 @@ absl::Status Merge(const LikelihoodOptions& options, TaskContext& context) {
     if (scores.row_numbers.back() >= std::ssize(table.rows)) {
       return io::BadInput(options.particle_input().particles(), "has changed since the job began");
     }
+    if (shard >= findings.plan.shard_sizes.size()) {
+      findings.coarse.push_back(&scores);
+      continue;
+    }
     for (size_t i = 0; i < scores.particles.size(); ++i) {
       if (IsLeftOut(scores.particles[i])) {
         blank_rows.push_back(scores.row_numbers[i]);
@@ -217,6 +260,8 @@ absl::Status Merge(const LikelihoodOptions& options, TaskContext& context) {
         blank_rows.size() > 1 ? absl::StrCat(" and ", blank_rows.size() - 1, " more") : "",
         ": the image is blank, and was left out"));
   }
+  findings.JudgeJunk();
+  for (const std::string& note : FitNotes(findings)) findings.plan.notes.push_back(note);
   return Publish(findings, table, context);
 }
 

@@ -6,8 +6,8 @@
 
 namespace thaw::likelihood {
 
-std::string PosesTable(const io::ParticleTable& table, std::span<const ParticleScore* const> scores,
-                       bool with_defocus) {
+std::string PosesTable(const io::ParticleTable& table, const Findings& findings) {
+  const std::vector<const ParticleScore*>& scores = findings.by_row;
   std::vector<particles::Column> columns = particles::PoseColumns(table, [&](int64_t row) {
     return scores[row] != nullptr ? std::optional(scores[row]->pose) : std::nullopt;
   });
@@ -20,7 +20,7 @@ std::string PosesTable(const io::ParticleTable& table, std::span<const ParticleS
       return table.rows[row].ctf.*member + score(row).defocus_change_angstrom;
     };
   };
-  if (with_defocus) {
+  if (findings.settings.defocus) {
     columns.push_back({"rlnDefocusU", defocus(&Ctf::defocus_u_angstrom), 1});
     columns.push_back({"rlnDefocusV", defocus(&Ctf::defocus_v_angstrom), 1});
     columns.push_back({"rlnDefocusAngle",
@@ -32,6 +32,10 @@ std::string PosesTable(const io::ParticleTable& table, std::span<const ParticleS
                        return own.best_model < 0 ? 0 : own.log_likelihood[own.best_model];
                      }});
   columns.push_back({"thawSignalToNoise", [&](int64_t row) { return score(row).signal_to_noise; }});
+  if (findings.junk) {
+    columns.push_back({"thawJunkProbability", [&](int64_t row) { return findings.verdicts[row].probability; }});
+    columns.push_back({"thawMisfit", [&](int64_t row) { return score(row).misfit.Share(); }});
+  }
   return particles::EncodeStar(table, columns);
 }
 

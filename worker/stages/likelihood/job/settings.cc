@@ -30,6 +30,9 @@ absl::Status CheckCombinations(const LikelihoodOptions& options) {
                                      LikelihoodOptions::default_instance().local_width_degrees()) {
     return absl::InvalidArgumentError("--local-width needs --local-search");
   }
+  if (!options.local_search() && options.pseudo_symmetry() != "C1") {
+    return absl::InvalidArgumentError("--pseudo-symmetry needs --local-search; a global one visits every pose");
+  }
   return absl::OkStatus();
 }
 
@@ -59,6 +62,7 @@ absl::Status SupplyDefocus(const LikelihoodOptions& options, io::ParticleTable& 
 }
 
 Settings SettingsFor(const LikelihoodOptions& options, const Plan& plan) {
+  const bool as_bioem = options.formula() == LikelihoodOptions::BIOEM;
   Settings settings{
       .box_pixels = plan.box_pixels,
       .pixel_angstrom = plan.pixel_angstrom,
@@ -66,6 +70,10 @@ Settings SettingsFor(const LikelihoodOptions& options, const Plan& plan) {
       .local_sigma_degrees = IfGiven(options.local_search(), options.local_width_degrees()),
       .band_limit_angstrom =
           IfGiven(options.has_band_limit_angstrom(), options.band_limit_angstrom()),
+      .pseudo_symmetry = absl::AsciiStrToUpper(options.pseudo_symmetry()),
+      .fit_models = options.fit_models() && !as_bioem,
+      .measure_misfit = options.allow_junk() && !as_bioem,
+      .as_bioem = as_bioem,
       .effort = options.has_effort() ? options.effort() : DefaultEffort(plan.particle_count),
       .seed = options.seed()};
   if (options.integrate_defocus()) {

@@ -9,6 +9,7 @@
 #include "tests/support/files.h"
 #include "tests/support/local_job.h"
 #include "tests/support/synthetic_set.h"
+#include "worker/io/mrc.h"
 #include "worker/io/npy.h"
 #include "worker/io/particle_table.h"
 
@@ -70,6 +71,29 @@ class LikelihoodJob : public testing::Test {
   SyntheticSet set{{20, 20, 20}};
   LikelihoodOptions options;
 };
+
+TEST_F(LikelihoodJob, OnlyWhatLiesInTheFocusMaskTellsModelsApart) {
+  options.set_focus_mask("mask.mrc");
+  options.set_effort(1);
+  const auto run_with = [&](float level, double corner_angstrom) {
+    auto files = set.Files();
+    Volume mask{20, 10, std::vector<float>(8000, level)};
+    mask.values[0] = 1;
+    files["mask.mrc"] = io::EncodeMrcMap(mask, {corner_angstrom, corner_angstrom, corner_angstrom});
+    return RunJob(options, {files});
+  };
+  const auto contrast = [](const LocalJobResult& result) {
+    const io::NpyArray matrix = MatrixOf(result);
+    double sum = 0;
+    for (int row = 0; row < 20; ++row) sum += matrix.values[3 * row] - matrix.values[3 * row + 2];
+    return sum;
+  };
+  // A faint mask leaves that share of the differences.
+  const double whole = contrast(Must(run_with(1, -100)));
+  EXPECT_GT(whole, 20);
+  EXPECT_LT(contrast(Must(run_with(0.02F, -100))), 0.1 * whole);
+  EXPECT_THAT(Refusal(run_with(1, 500)), HasSubstr("covers none of the models"));
+}
 
 TEST_F(LikelihoodJob, FindsModelsAndPosesAndKeepsTheTable) {
   const LocalJobResult result = Must(RunJob(options, {set.Files()}));

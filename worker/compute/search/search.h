@@ -148,7 +148,7 @@ class Search {
       Pruning pruning = PruningFor(chunks_, 1);
       pruning.margin += kMismatchNats * frontier.group->mismatch * Signal2(chunks_);
       pruning.smallest_share = std::min(pruning.smallest_share, tolerances_.smallest_first_share);
-      while (!StartGlobal(team_, frontier, scores, pruning)) {
+      while (!StartGlobal(team_, frontier, scores, pruning, tolerances_.settled_samples)) {
         pruning = pruning.Harsher(pruning.most_cells);
       }
     }

@@ -46,11 +46,72 @@ THAW_STEP std::span<const Lanes> WithAxisPrior(Team& team, std::span<const Lanes
   return {team.work.log_row_mass, log_row_mass.size()};
 }
 
-// Keeps the cells that the pruning asks for, and settles the rest at the mass of the group's mean.
+// Cells settle for being low under the group's mean, which says less of a model that is far from
+// it. At the mean's mass they would underrate the ends of every group by some 5%, and faint
+// particles would show a barrier between groups. So a sample of the settled rows is scored for each
+// model.
+//
+// `log_left` is each row's settled mass, and lay_rest(view, row, writer) adds those cells.
+template <class Team, class LayRest>
+THAW_TEAM void ResolveSettled(Team& team, Frontier& frontier, std::span<const Lanes> log_left,
+                              float samples, const LayRest& lay_rest) {
+  constexpr float kFewestSamples = 4;
+  if (!(samples >= kFewestSamples)) return;
+  const Space& space = team.space;
+  const int turns = space.first_level.rotations.turns();
+  const float log_settled = frontier.log_settled[0];
+  Lanes* chances = team.work.row_chances;
+  team.Shares(log_left, log_settled - std::log(samples), chances);
+  const auto is_sampled = [&](int row, int lane) {
+    // Multiples of the golden ratio spread the sample evenly.
+    const uint32_t fraction = (lane * log_left.size() + row + 1) * 0x9e3779b9U;
+    return (fraction >> 8) * 0x1p-24F < chances[row][lane] && chances[row][lane] > 1e-6F;
+  };
+  const float sampled_share = team.Reduce(
+      log_left.size(), 0.0F,
+      [&](int row) {
+        float share = 0;
+        for (int lane = 0; lane < kLanes; ++lane) {
+          if (is_sampled(row, lane))
+            share += std::exp(log_left[row][lane] - log_settled) / chances[row][lane];
+        }
+        return share;
+      },
+      [](float a, float b) { return a + b; });
+
+  const Counts kept = frontier.poses.size;
+  team.Append(frontier.poses, space.first_views.size(), [&](int index, PoseWriter& writer) {
+    const int lane = index % kLanes, first_row = index / kLanes * turns;
+    View view{.log_weight = NAN};
+    for (int turn = 0; turn < turns; ++turn) {
+      if (!is_sampled(first_row + turn, lane)) continue;
+      if (std::isnan(view.log_weight)) {
+        view = MakeView(space, space.first_level, space.first_views[index]);
+        writer.Open(view);
+      }
+      Orientation orientation = MakeOrientation(team, space.first_level, view, turn);
+      orientation.log_weight -= std::log(chances[first_row + turn][lane] * sampled_share);
+      writer.Open(orientation);
+      lay_rest(index, first_row + turn, writer);
+    }
+  });
+  const size_t cells = frontier.poses.size.cells - kept.cells;
+  if (cells == 0) return;
+  team.Once([&] { frontier.chunks = space.first_chunks; });
+  team.Score(frontier, kept, 0);
+  const LogSum resolved = team.SumLanes({frontier.log_mass + kept.cells, cells});
+  team.Once([&] {
+    frontier.log_settled = resolved.total;
+    frontier.poses.size = kept;
+    frontier.chunks = 0;
+  });
+}
+
+// Keeps the cells that the pruning asks for, and settles the rest.
 // False if they do not fit.
 template <class Team>
 THAW_STEP bool StartGlobal(Team& team, Frontier& frontier, const FirstScores& scores,
-                           const Pruning& pruning) {
+                           const Pruning& pruning, float settled_samples) {
   // Terms this far under their sum are not worth an exponential.
   constexpr float kNegligibleNats = 12;
   const Space& space = team.space;
@@ -91,18 +152,24 @@ THAW_STEP bool StartGlobal(Team& team, Frontier& frontier, const FirstScores& sc
 
   Lanes* log_left = team.work.per_row;
   team.ForEach(rows, [&](int row) { log_left[row] = row_masses[row]; });
+  // The mass from which on a row's cells are kept.
+  const auto least_in = [&](int view, int row) {
+    const int lane = view % kLanes;
+    if (row == peak_row && lane == peak_lane)
+      return std::min(least, peak - std::log(2.0F * shifts));
+    return view_shares[view] >= cut_off && row_masses[row][lane] >= least ? least : HUGE_VALF;
+  };
   const auto lay_view = [&](int index, PoseWriter& writer) {
     const int lane = index % kLanes;
     const int first_row = index / kLanes * turns;
-    const bool wanted = view_shares[index] >= cut_off;
-    if (!wanted && !(lane == peak_lane && peak_row / turns == index / kLanes)) return;
+    if (view_shares[index] < cut_off && !(lane == peak_lane && peak_row / turns == index / kLanes))
+      return;
     const View view = MakeView(space, level, space.first_views[index]);
     writer.Open(view);
     for (int row = first_row; row < first_row + turns; ++row) {
       const float log_row_mass = row_masses[row][lane];
-      const bool is_peak = row == peak_row && lane == peak_lane;
-      if (!is_peak && (!wanted || log_row_mass < least)) continue;
-      const float least_here = is_peak ? std::min(least, peak - std::log(2.0F * shifts)) : least;
+      const float least_here = least_in(index, row);
+      if (least_here == HUGE_VALF) continue;
       writer.Open(MakeOrientation(team, level, view, row - first_row));
       const float log_prior = log_row_mass - scores.log_row_mass[row][lane];
       float left = 0;
@@ -123,6 +190,19 @@ THAW_STEP bool StartGlobal(Team& team, Frontier& frontier, const FirstScores& sc
     frontier.log_settled = Lanes::Filled(LogSumOfLanes(left.total));
     if (team.brief.draws > 0) DrawFromFirstLevel(team, frontier, scores, log_left);
   });
+  if (frontier.group->end_lane - frontier.group->first_lane == 1) return true;
+  const auto lay_rest = [&](int view, int row, PoseWriter& writer) {
+    const int lane = view % kLanes;
+    const float log_prior = row_masses[row][lane] - scores.log_row_mass[row][lane];
+    for (int shift = 0; shift < shifts; ++shift) {
+      const float value = scores.LogMass(row, shift, lane) + log_prior;
+      if (value < least_in(view, row) && value > log_left[row][lane] - kNegligibleNats / 2)
+        writer.Add(space.first_shifts[shift]);
+    }
+  };
+  const float settled_share = std::exp(frontier.log_settled[0] - reference - pruning.margin);
+  ResolveSettled(team, frontier, {log_left, static_cast<size_t>(rows)},
+                 settled_samples * settled_share, lay_rest);
   return true;
 }
 

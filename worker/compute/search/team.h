@@ -126,6 +126,7 @@ struct Workspace {
   Lanes* spare_per_cell;
   Lanes* spare_per_orientation;
   Lanes* per_row;
+  Lanes* row_chances;
   Lanes* log_row_mass;  // Of the first level, under a prior on the axis.
   Rotation* centres;    // Of a local search, per mate.
   int* cell_sources;
@@ -156,6 +157,7 @@ THAW_HOST_DEVICE inline size_t LayOut(const Space& space, char* memory, Workspac
   take(work.moments, space.chunks());
   take(work.counters, Workspace::kCounters);
   take(work.per_row, space.first_rows());
+  take(work.row_chances, space.first_rows());
   take(work.log_row_mass, space.first_rows());
   take(work.centres, space.mates.size());
   take_poses(work.spare_poses);

@@ -46,6 +46,8 @@ struct Tolerances {
   float smallest_share = 4e-3 / effort;
   // The same for resolving a group's mean into its models, which costs little.
   float smallest_first_share = 1e-3 / effort;
+  // What settles there is scored for each model on this many orientations, times its share.
+  float settled_samples = 200 * std::min(effort, 8.0);
   // A cell costs this much beside its view, so it is kept at that much smaller a share.
   float cell_cost = 0.07 / std::sqrt(std::max(effort, 1.0));
   // What one step may spend, in views times chunks.

@@ -89,19 +89,28 @@ std::vector<double> FitNoise(const std::vector<std::vector<double>>& shell_power
 // Neighbours add to the whole box's power, but not to the noise that a particle's templates meet.
 void DiscountNeighbours(std::span<const Finding> findings, std::span<const double> present,
                         std::vector<double>& whole_box) {
-  for (size_t shell = 1; shell < findings.front().in_footprint.power.size(); ++shell) {
+  if (findings.size() < kFewestParticles) return;
+  const std::vector<double> given = whole_box;
+  // The last shells lose power to beyond the band.
+  for (size_t shell = 1; shell + 3 < findings.front().in_footprint.power.size(); ++shell) {
+    // A footprint mixes neighbouring shells.
+    const auto around = [&](const auto& value) {
+      double total = 0;
+      for (size_t other = std::max<size_t>(shell, 3) - 2; other <= shell + 2; ++other) {
+        total += other * (4 - std::abs(1.0 * other - shell)) * value(other);
+      }
+      return total;
+    };
+    const double expected = around([&](size_t other) { return given[other] / present[other]; });
     double sum = 0, squares = 0;
     for (const Finding& finding : findings) {
-      const double power = finding.in_footprint.power[shell] * present[shell];
-      sum += power, squares += power * power;
+      const double ratio =
+          around([&](size_t other) { return finding.in_footprint.power[other]; }) / expected;
+      sum += ratio, squares += ratio * ratio;
     }
     const double mean = sum / findings.size();
     const double error = std::sqrt(std::max(squares - mean * sum, 0.0)) / findings.size();
-    // The last shells lose power to beyond the band.
-    if (shell + 3 < findings.front().in_footprint.power.size() &&
-        findings.size() >= kFewestParticles && mean + 3 * error < 0.95 * whole_box[shell]) {
-      whole_box[shell] = mean;
-    }
+    if (mean + 3 * error < 0.85) whole_box[shell] *= mean;
   }
   whole_box[0] = whole_box[1];
 }

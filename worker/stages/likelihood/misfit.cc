@@ -56,12 +56,14 @@ MisfitMeter::MisfitMeter(const Settings& settings, const Calibration& calibratio
     const auto [x, y] = lattice_.points[i];
     const double k = lattice_.Magnitude(i);
     whitening_.push_back(
-        i == 0 ? 0 : 1 / std::sqrt(InterpolateShells(calibration.noise_spectrum, std::hypot(x, y))));
+        i == 0 ? 0
+               : 1 / std::sqrt(InterpolateShells(calibration.noise_spectrum, std::hypot(x, y))));
     smoothing_.push_back(
         std::exp(-std::pow(2 * kPi * k * kFootprintBlur * survey.lever_angstrom, 2) / 2));
     shell_.push_back(ShellOf(x, y));
-    band_.push_back(std::lower_bound(kBandEnds.begin(), kBandEnds.end() - 1, k / CoarseBand(survey)) -
-                    kBandEnds.begin());
+    band_.push_back(
+        std::lower_bound(kBandEnds.begin(), kBandEnds.end() - 1, k / CoarseBand(survey)) -
+        kBandEnds.begin());
   }
 }
 
@@ -72,7 +74,8 @@ std::vector<float> MisfitMeter::Footprint(std::span<const std::complex<float>> p
   }
   std::vector<float> footprint = fft_.Inverse(std::move(smooth));
   const float level = kFootprintLevel * std::ranges::max(footprint);
-  for (float& value : footprint) value = level > 0 ? std::clamp(value / level - 0.5F, 0.0F, 1.0F) : 1;
+  for (float& value : footprint)
+    value = level > 0 ? std::clamp(value / level - 0.5F, 0.0F, 1.0F) : 1;
   return footprint;
 }
 
@@ -103,15 +106,16 @@ Residual MisfitMeter::Measure(const HalfSpectrum& spectrum, const ModelBlock& bl
     squares += footprint[i] * footprint[i];
     fourths += std::pow(footprint[i] * footprint[i], 2);
   }
-  const HalfSpectrum windowed = fft_.Forward(pixels);
+  const HalfSpectrum windowed = fft_.Forward(pixels), window = fft_.Forward(footprint);
   const double freedom = 2 * squares * squares / fourths / pixels.size();  // Of one point.
 
   Residual residual{{.signal2 = static_cast<float>(2 * contrast * contrast * norm)},
                     std::vector<double>(shell_.back() + 1)};
   std::vector<int> count(residual.power.size());
   for (size_t i = 1; i < signal.size(); ++i) {
-    // The second term returns the one degree of freedom that the contrast took.
-    const double power = std::norm(ValueAt(windowed, lattice_.points[i].x, lattice_.points[i].y)) /
+    // What the image's mean and the contrast took of the noise is put back.
+    const auto [x, y] = lattice_.points[i];
+    const double power = (std::norm(ValueAt(windowed, x, y)) + std::norm(ValueAt(window, x, y))) /
                              (squares * pixels.size()) +
                          std::norm(signal[i]) / norm / freedom;
     residual.misfit.chi2[band_[i]] += freedom * power;

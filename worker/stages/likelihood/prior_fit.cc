@@ -14,6 +14,8 @@ namespace {
 constexpr double kNarrowestComponent = 0.15;
 constexpr double kWidestComponent = 0.4;
 constexpr double kLightestComponent = 0.02;
+// An image with less than this share of the median contrast is better counted as empty.
+constexpr double kFaintestComponent = 0.2;
 constexpr int kContrastPoints = 160;
 constexpr int kMixtureIterations = 150;
 
@@ -75,13 +77,14 @@ std::vector<ContrastComponent> FitContrast(std::span<const ParticleDraws> partic
       mixture.push_back({1.0 / kContrastComponents, contrast[point], 0.3 * contrast[point]});
     }
   }
+  const double faintest = kFaintestComponent * mixture[kContrastComponents / 2].mean;
   for (int iteration = 0; iteration < kMixtureIterations; ++iteration) {
     const Grid mass = Mass(mixture, contrast);
     const Grid gain = posterior_under(mass) / mass;
     double total = 0;
     for (ContrastComponent& component : mixture) {
       const Grid share = Mass(component, contrast) * gain;
-      const double mean = (share * contrast).sum() / share.sum();
+      const double mean = std::max((share * contrast).sum() / share.sum(), faintest);
       const double sigma = std::sqrt((share * (contrast - mean).square()).sum() / share.sum());
       component = {std::max(share.sum(), kLightestComponent), mean,
                    std::clamp(sigma, kNarrowestComponent * mean, kWidestComponent * mean)};

@@ -140,9 +140,15 @@ TEST(Junk, IsFoundAndCounted) {
   const BlobScene scene = ClearScene();
   std::vector<Particle> particles = scene.Particles(150);
   BlobScene other = scene, empty = scene;
-  other.molecules = {Blobby::WithArm(100).WithFold(2)};
+  other.molecules = {Blobby::WithArm(100)};
+  other.signal_to_noise = -1000;
   empty.signal_to_noise = 1e-3;
-  std::ranges::copy(other.Particles(25), particles.begin() + 105);
+  // Something dark lies across these.
+  for (int row = 105; const Particle& overlay : other.Particles(25)) {
+    std::vector<float>& image = particles[row++].image;
+    const float mean = std::reduce(overlay.image.begin(), overlay.image.end()) / image.size();
+    for (size_t i = 0; i < image.size(); ++i) image[i] += 0.025F * (overlay.image[i] - mean);
+  }
   std::ranges::copy(empty.Particles(20), particles.begin() + 130);
   const std::vector<ParticleScore> scores = ScoreWith(Learn(scene, particles), scene, particles);
   const std::vector<Evidence> evidence = EvidenceOf(scores);

@@ -82,10 +82,12 @@ TEST_F(LikelihoodJob, OnlyWhatLiesInTheFocusMaskTellsModelsApart) {
     files["mask.mrc"] = io::EncodeMrcMap(mask, {corner_angstrom, corner_angstrom, corner_angstrom});
     return RunJob(options, {files});
   };
-  const auto contrast = [](const LocalJobResult& result) {
+  const auto contrast = [&](const LocalJobResult& result) {
     const io::NpyArray matrix = MatrixOf(result);
     double sum = 0;
-    for (int row = 0; row < 20; ++row) sum += matrix.values[3 * row] - matrix.values[3 * row + 2];
+    for (size_t row = 0; row < set.models.size(); ++row) {
+      sum += (set.models[row] - 1) * (matrix.values[3 * row + 2] - matrix.values[3 * row]);
+    }
     return sum;
   };
   // A faint mask leaves that share of the differences.

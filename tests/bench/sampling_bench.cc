@@ -30,8 +30,9 @@ void Nuts(benchmark::State& state) {
   double moves_kept = 0;
   while (state.KeepRunning()) {
     ++settings.seed;
-    const Sample sample =
-        SampleByNuts(logs, PathPrior(state.range(1)), settings, [](double) { return true; }).value();
+    const Sample sample = SampleByNuts(logs, PathPrior(state.range(1)), settings, [](double) {
+                            return true;
+                          }).value();
     ess += Worst(sample.diagnostics).bulk_ess;
     gradients += sample.evaluations;
     moves_kept += sample.moves_kept;

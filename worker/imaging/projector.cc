@@ -84,7 +84,8 @@ Projector::Projector(const Extent& extent) : grids_(PlanGrids(extent)) {
 double Projector::Bytes(const Extent& extent) { return BytesOf(PlanGrids(extent)); }
 
 void Projector::SetModel(int lane, const Volume& body, const Vector3& origin_angstrom) {
-  SetModel(lane, origin_angstrom, [&](const TransformLattice& lattice) { return Transform(body, lattice); });
+  SetModel(lane, origin_angstrom,
+           [&](const TransformLattice& lattice) { return Transform(body, lattice); });
 }
 
 void Projector::SetModel(int lane, const Vector3& origin_angstrom, Transformer transform) {

@@ -34,7 +34,8 @@ class Projector {
   // Fills a lane, with the body moved by minus `origin`. Different lanes may be filled at once.
   void SetModel(int lane, const Volume& body, const Vector3& origin_angstrom);
   // The same with what `transform` gives for a lattice, which is as Transform would.
-  using Transformer = absl::FunctionRef<AlignedVector<std::complex<float>>(const TransformLattice&)>;
+  using Transformer =
+      absl::FunctionRef<AlignedVector<std::complex<float>>(const TransformLattice&)>;
   void SetModel(int lane, const Vector3& origin_angstrom, Transformer transform);
 
   // The rest are thread-safe. Frequencies must be in ascending order of magnitude.

@@ -50,7 +50,7 @@ static __global__ void SubtractMean(const float* images, int pixels, float* cent
 
 // A block to an image. Writes its filtered spectrum and then its weights, over zeros.
 static __global__ void FilterSpectra(const float2* spectra, int image_size, const Request* requests,
-int contrast_sign, bool by_variance,
+                                     int contrast_sign, bool by_variance,
                                      std::span<const search::FilterTables::Point> points,
                                      int box_size, float2* pairs, ImageFacts* facts) {
   const float2* spectrum = spectra + blockIdx.x * HalfSize(image_size);
@@ -59,8 +59,10 @@ int contrast_sign, bool by_variance,
   int count = 0;
   for (int i = threadIdx.x; i < HalfSize(image_size); i += blockDim.x) {
     const int y = min(i / width, image_size - i / width);
-    const int times = by_variance ? search::TimesInPlane(i % width, image_size) : MeasuresNoise(i % width, y, image_size);
-    power += times * (double{spectrum[i].x} * spectrum[i].x + double{spectrum[i].y} * spectrum[i].y);
+    const int times = by_variance ? search::TimesInPlane(i % width, image_size)
+                                  : MeasuresNoise(i % width, y, image_size);
+    power +=
+        times * (double{spectrum[i].x} * spectrum[i].x + double{spectrum[i].y} * spectrum[i].y);
     count += times;
   }
   power = BlockSum(power);
@@ -144,8 +146,9 @@ class ImageFilter {
     stream.Launch(SubtractMean, each, images, image * image, buffers.real.data());
     stream.Fft({image, image, 1, count}, buffers.real.data(), buffers.spectra.data());
     stream.Zero(buffers.pairs.data(), 2 * count * HalfSize(box));
-    stream.Launch(FilterSpectra, each, buffers.spectra.data(), image, requests, contrast_sign_, tables_.by_variance,
-                  SpanOf(points_), box, buffers.pairs.data(), buffers.facts.data());
+    stream.Launch(FilterSpectra, each, buffers.spectra.data(), image, requests, contrast_sign_,
+                  tables_.by_variance, SpanOf(points_), box, buffers.pairs.data(),
+                  buffers.facts.data());
     stream.InverseFft({box, box, 1, 2 * count}, buffers.pairs.data(), buffers.real.data());
     stream.Zero(buffers.padded.data(), int64_t{2} * count * padded * padded);
     stream.Launch(Crop, {dim3(2 * count), dim3(kThreads)}, buffers.real.data(), box * box,

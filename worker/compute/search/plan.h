@@ -37,7 +37,9 @@ struct FilterTables {
 };
 
 // How many points of the whole plane one in column x of a half spectrum stands for.
-THAW_HOST_DEVICE inline int TimesInPlane(int x, int size) { return x == 0 || 2 * x == size ? 1 : 2; }
+THAW_HOST_DEVICE inline int TimesInPlane(int x, int size) {
+  return x == 0 || 2 * x == size ? 1 : 2;
+}
 
 // Every view of one low-resolution template, as angular harmonics; see BuildHarmonicBank. Its
 // correlation at in-plane angle ψ is Re Σ template · image · e^{inψ}, over the complex

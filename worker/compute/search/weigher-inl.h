@@ -16,14 +16,17 @@ THAW_INLINE Vector BioemLogGain(Vector explained, Vector pixels) {
   const Vector u = explained / (Splat(2) - explained);
   const Vector u2 = u * u;
   return (pixels - Splat(3)) * u *
-         MulAdd(MulAdd(MulAdd(u2, Splat(1) / Splat(7), Splat(1) / Splat(5)), u2, Splat(1) / Splat(3)), u2, Splat(1));
+         MulAdd(
+             MulAdd(MulAdd(u2, Splat(1) / Splat(7), Splat(1) / Splat(5)), u2, Splat(1) / Splat(3)),
+             u2, Splat(1));
 }
 
 // log ∫ exp(a·c − a²·N/2) p(a) da for a template of squared norm N and correlation c. A Gaussian
 // of mean μ and variance v gives (v·c² + 2μ·c − N·μ²) / (2(1 + N·v)) − ½ log(1 + N·v).
 class ContrastIntegral {
  public:
-  THAW_INLINE ContrastIntegral(const search::Constants& space, Vector norm) : bioem_pixels_(space.bioem_pixels) {
+  THAW_INLINE ContrastIntegral(const search::Constants& space, Vector norm)
+      : bioem_pixels_(space.bioem_pixels) {
     const Vector power = Max(norm, Splat(0));
     THAW_UNROLL
     for (int j = 0; j < kContrastComponents; ++j) {

@@ -145,7 +145,8 @@ absl::StatusOr<ModelSpectra> MeasureModelSpectra(const Settings& settings, const
   std::vector<int> count(radius + 1);
   std::vector<std::vector<double>> gains(listed.size());
   for (size_t index = 0; index < listed.size(); ++index) {
-    for (int shell = 0; shell <= radius; ++shell) gains[index].push_back((*filters[index])(shell / box_angstrom));
+    for (int shell = 0; shell <= radius; ++shell)
+      gains[index].push_back((*filters[index])(shell / box_angstrom));
   }
   const auto filtered = [&](size_t index, size_t point, int shell) {
     return std::complex<double>(transforms[index][point]) * gains[index][shell];
@@ -216,8 +217,8 @@ DetailFit FitDetail(std::span<const DetailEvidence> particles, double present_b_
           rescale ? contrast * unchanged.norm / unchanged.correlation : 1, last_shell};
 }
 
-std::optional<Envelope> FitEnvelope(std::span<const DetailEvidence> particles, const Envelope& present,
-                                    double box_angstrom) {
+std::optional<Envelope> FitEnvelope(std::span<const DetailEvidence> particles,
+                                    const Envelope& present, double box_angstrom) {
   constexpr double kNeededNats = 10;
   // The share of the signal's power by which a change must alter it, beyond a new contrast.
   constexpr double kLeastChange = 1e-3;
@@ -265,7 +266,8 @@ std::optional<Envelope> FitEnvelope(std::span<const DetailEvidence> particles, c
     const Trial trial = best_with(0.05 * step_of_solvent);
     if (trial.nats > to_beat) best = trial, to_beat = trial.nats;
   }
-  if (best.nats < attempt(present.b_factor_angstrom2, present.solvent).nats + kNeededNats || best.change < kLeastChange) {
+  if (best.nats < attempt(present.b_factor_angstrom2, present.solvent).nats + kNeededNats ||
+      best.change < kLeastChange) {
     return std::nullopt;
   }
   return best.envelope;

@@ -66,8 +66,8 @@ struct Envelope {
 // The envelope that suits evidence from drawn poses, which is unbiased; so this can also sharpen
 // models that are blurrier than the images. Nothing unless the change is significant and large
 // enough to matter.
-std::optional<Envelope> FitEnvelope(std::span<const DetailEvidence> particles, const Envelope& present,
-                                    double box_angstrom);
+std::optional<Envelope> FitEnvelope(std::span<const DetailEvidence> particles,
+                                    const Envelope& present, double box_angstrom);
 
 // Sharpening may raise the finest detail by no more than this many nats.
 inline constexpr double kMostSharpeningNats = 3;

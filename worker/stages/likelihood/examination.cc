@@ -12,7 +12,7 @@ namespace thaw::likelihood {
 struct Examiner::Match {
   std::vector<std::complex<float>> image, signal;
   std::vector<float> whitening;
-  size_t searched = 0;  // How many of the points the hypothesis has met.
+  size_t searched = 0;              // How many of the points the hypothesis has met.
   float correlation = 0, norm = 0;  // Over all of them.
   float contrast = 0;
 };
@@ -48,7 +48,8 @@ Finding Examiner::Examine(const Observation& observation, uint64_t round) const 
   }
 
   Hypothesis draw = finding.draws.front();
-  if (draw.band_per_angstrom == 0) draw.band_per_angstrom = first_lattice_.Magnitude(first_lattice_.points.size() - 1);
+  if (draw.band_per_angstrom == 0)
+    draw.band_per_angstrom = first_lattice_.Magnitude(first_lattice_.points.size() - 1);
   Match match = Compare(spectrum, ctf, lattice_, draw);
   match.contrast = MeanContrast(draw, calibration_.contrast);
   HalfSpectrum residual = spectrum;
@@ -154,7 +155,8 @@ Pull Examiner::Enlargement(const Match& match, const Ctf& ctf, const Hypothesis&
   for (const Sums& sums : shells) {
     const double along = sums.signal_change / sums.signal2;
     pull.slope += match.contrast * (sums.image_change - along * sums.image_signal);
-    pull.information += match.contrast * match.contrast * (sums.change2 - along * sums.signal_change);
+    pull.information +=
+        match.contrast * match.contrast * (sums.change2 - along * sums.signal_change);
   }
   return pull;
 }

@@ -69,7 +69,8 @@ JunkMixture::JunkMixture(std::span<const Evidence> particles)
 }
 
 JunkMixture::Weights JunkMixture::Terms(const Row& row) const {
-  const double clean = Weighed(populations_, row.models), junk = Weighed(junk_populations_, row.models);
+  const double clean = Weighed(populations_, row.models),
+               junk = Weighed(junk_populations_, row.models);
   Weights terms = row.parts;
   for (int rung = 0; rung < kRungs; ++rung) terms[rung] *= rung < first_junk_rung_ ? clean : junk;
   return terms;

@@ -116,7 +116,8 @@ absl::StatusOr<Likeness> CompareModels(const Settings& settings, const Models& m
   const auto measure = [&](int model) -> absl::Status {
     THAW_ASSIGN_OR_RETURN(const auto body, LoadBody(models, survey, model));
     outlines[model] = Outline(*body, survey, model);
-    if (compare_power) powers[model] = RadialPower(*body, likeness.power_period_angstrom, last_shell);
+    if (compare_power)
+      powers[model] = RadialPower(*body, likeness.power_period_angstrom, last_shell);
     return absl::OkStatus();
   };
   THAW_RETURN_IF_ERROR(ParallelFor(count, measure, ModelThreads(settings)));

@@ -65,8 +65,11 @@ Lanes Asymmetry(const Projector& projector, const FrequencyLattice& lattice,
 
 // The whole voxels nearest to the fit's origin.
 std::array<int, 3> MoveOf(const ModelFit& fit, double voxel_angstrom) {
-  const auto voxels = [&](float length) { return static_cast<int>(std::lround(length / voxel_angstrom)); };
-  return {voxels(fit.origin_angstrom.x), voxels(fit.origin_angstrom.y), voxels(fit.origin_angstrom.z)};
+  const auto voxels = [&](float length) {
+    return static_cast<int>(std::lround(length / voxel_angstrom));
+  };
+  return {voxels(fit.origin_angstrom.x), voxels(fit.origin_angstrom.y),
+          voxels(fit.origin_angstrom.z)};
 }
 
 // With that voxel in the middle of a larger cube.
@@ -78,14 +81,16 @@ Volume Recentred(Volume body, const std::array<int, 3>& voxel) {
   for (int64_t z = 0; z < body.size; ++z) {
     for (int y = 0; y < body.size; ++y) {
       std::copy_n(&body.values[(z * body.size + y) * body.size], body.size,
-                  &moved.values[((z + margin - voxel[2]) * size + y + margin - voxel[1]) * size + margin - voxel[0]]);
+                  &moved.values[((z + margin - voxel[2]) * size + y + margin - voxel[1]) * size +
+                                margin - voxel[0]]);
     }
   }
   return moved;
 }
 
 Volume MovedBody(const Volume& map, const BodyShape& given, const ModelFit& fit) {
-  return Recentred(CutOutBody(map, given.solvent_level, given.radius_angstrom), MoveOf(fit, map.voxel_angstrom));
+  return Recentred(CutOutBody(map, given.solvent_level, given.radius_angstrom),
+                   MoveOf(fit, map.voxel_angstrom));
 }
 
 absl::StatusOr<Volume> LoadScaled(const Models& models, const ModelFit& fit, int model) {
@@ -96,18 +101,23 @@ absl::StatusOr<Volume> LoadScaled(const Models& models, const ModelFit& fit, int
 
 // The body with the rest of its move and its filter, plus the background.
 AlignedVector<std::complex<float>> FittedTransform(const Survey& survey, const Volume& body,
-                                                   const BodyFilter& filter, const TransformLattice& lattice) {
+                                                   const BodyFilter& filter,
+                                                   const TransformLattice& lattice) {
   const auto [x, y, z] = MoveOf(survey.fit, body.voxel_angstrom);
   TransformLattice own = lattice;
-  own.origin_angstrom = lattice.origin_angstrom + survey.fit.origin_angstrom -
-      Vector3{static_cast<float>(x), static_cast<float>(y), static_cast<float>(z)} * body.voxel_angstrom;
+  own.origin_angstrom =
+      lattice.origin_angstrom + survey.fit.origin_angstrom -
+      Vector3{static_cast<float>(x), static_cast<float>(y), static_cast<float>(z)} *
+          body.voxel_angstrom;
   AlignedVector<std::complex<float>> values = Transform(body, own);
   const int radius = lattice.radius[0];
   if (!filter.changes_nothing()) {
     constexpr int kSteps = 16;  // Per point of the lattice.
     std::vector<float> gain(2 * kSteps * radius + 1);
-    for (size_t i = 0; i < gain.size(); ++i) gain[i] = filter((i + 0.5) / kSteps / lattice.period_angstrom);
-    ForEachPoint(radius, [&](size_t i, float from_origin) { values[i] *= gain[from_origin * kSteps]; });
+    for (size_t i = 0; i < gain.size(); ++i)
+      gain[i] = filter((i + 0.5) / kSteps / lattice.period_angstrom);
+    ForEachPoint(radius,
+                 [&](size_t i, float from_origin) { values[i] *= gain[from_origin * kSteps]; });
   }
   if (survey.background.size > 0) {
     const float nyquist = lattice.period_angstrom / (2 * survey.background.voxel_angstrom);
@@ -140,7 +150,8 @@ int ModelThreads(const Settings& settings, double extra_bytes) {
   return std::clamp(kWorkspaceBytes / (map_bytes + extra_bytes), 1.0, 1024.0);
 }
 
-absl::StatusOr<Survey> SurveyModels(const Settings& settings, const Models& models, const ModelFit& fit) {
+absl::StatusOr<Survey> SurveyModels(const Settings& settings, const Models& models,
+                                    const ModelFit& fit) {
   const double box_angstrom = settings.box_pixels * settings.pixel_angstrom;
   const size_t count = models.names.size();
   const double neglected = search::Tolerances(settings.effort).neglected_density;
@@ -178,7 +189,8 @@ absl::StatusOr<Survey> SurveyModels(const Settings& settings, const Models& mode
 
   double background_radius = 0;
   if (!fit.background.empty()) {
-    const Volume whole{ModelFit::kBackgroundVoxels, box_angstrom / ModelFit::kBackgroundVoxels, fit.background};
+    const Volume whole{ModelFit::kBackgroundVoxels, box_angstrom / ModelFit::kBackgroundVoxels,
+                       fit.background};
     const BodyShape shape = MeasureBody(whole, kNeglectedBackground);
     background_radius = std::min(shape.radius_angstrom, box_angstrom / 2);
     survey.background = CutOutBody(whole, shape.solvent_level, background_radius);
@@ -189,7 +201,8 @@ absl::StatusOr<Survey> SurveyModels(const Settings& settings, const Models& mode
   for (const BodyShape& shape : survey.shapes) {
     const Vector3& centre = shape.centre_angstrom;
     const double move = std::hypot(centre.x - mean.x, centre.y - mean.y, centre.z - mean.z);
-    survey.radius_angstrom = std::max(survey.radius_angstrom, std::max(shape.radius_angstrom, background_radius) + move);
+    survey.radius_angstrom =
+        std::max(survey.radius_angstrom, std::max(shape.radius_angstrom, background_radius) + move);
     survey.lever_angstrom = std::max(survey.lever_angstrom, shape.lever_angstrom);
     band = std::min(band, 0.5 / shape.voxel_angstrom);
   }
@@ -202,11 +215,13 @@ absl::StatusOr<Survey> SurveyModels(const Settings& settings, const Models& mode
   return survey;
 }
 
-absl::StatusOr<std::shared_ptr<const Volume>> LoadBody(const Models& models, const Survey& survey, int model) {
+absl::StatusOr<std::shared_ptr<const Volume>> LoadBody(const Models& models, const Survey& survey,
+                                                       int model) {
   if (survey.bodies[model] != nullptr) return survey.bodies[model];
   THAW_ASSIGN_OR_RETURN(const Volume map, LoadScaled(models, survey.fit, model));
-  return std::make_shared<const Volume>(CutOutBody(MovedBody(map, survey.given_shapes[model], survey.fit), 0,
-                                                   survey.shapes[model].radius_angstrom));
+  return std::make_shared<const Volume>(
+      CutOutBody(MovedBody(map, survey.given_shapes[model], survey.fit), 0,
+                 survey.shapes[model].radius_angstrom));
 }
 
 absl::StatusOr<std::vector<ModelBlock>> BuildBlocks(const Settings& settings, const Models& models,

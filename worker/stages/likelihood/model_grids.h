@@ -24,7 +24,7 @@ struct Survey {
   // Per model, before and after the fit's move. No radius exceeds half the box.
   std::vector<BodyShape> given_shapes, shapes;
   std::vector<std::shared_ptr<const Volume>> bodies;  // Those that there was room to keep.
-  Volume background;  // Cut out, or empty.
+  Volume background;                                  // Cut out, or empty.
   // The rest hold for all models.
   double radius_angstrom = 0;  // After centring, too.
   double lever_angstrom = 0;
@@ -36,10 +36,12 @@ struct Survey {
 int ModelThreads(const Settings& settings, double extra_bytes = 0);
 
 // Refuses a model that is empty or larger than the box.
-absl::StatusOr<Survey> SurveyModels(const Settings& settings, const Models& models, const ModelFit& fit = {});
+absl::StatusOr<Survey> SurveyModels(const Settings& settings, const Models& models,
+                                    const ModelFit& fit = {});
 
 // Scaled, and moved to the nearest voxel, but not filtered.
-absl::StatusOr<std::shared_ptr<const Volume>> LoadBody(const Models& models, const Survey& survey, int model);
+absl::StatusOr<std::shared_ptr<const Volume>> LoadBody(const Models& models, const Survey& survey,
+                                                       int model);
 
 // Calls visit(index, radius) for each point of what Transform gives for a cube of this radius.
 template <class Visit>
@@ -47,7 +49,8 @@ void ForEachPoint(int radius, const Visit& visit) {
   size_t index = 0;
   for (int z = -radius; z <= radius; ++z) {
     for (int y = -radius; y <= radius; ++y) {
-      for (int x = 0; x <= radius; ++x) visit(index++, std::sqrt(static_cast<float>(x * x + y * y + z * z)));
+      for (int x = 0; x <= radius; ++x)
+        visit(index++, std::sqrt(static_cast<float>(x * x + y * y + z * z)));
     }
   }
 }

@@ -181,11 +181,13 @@ absl::StatusOr<std::vector<ParticleIntegral>> IntegrateParticles(
 }
 
 std::vector<std::complex<float>> Project(const ModelBlock& block, int lane,
-                                         const FrequencyLattice& lattice, const Pose& pose, float scale) {
+                                         const FrequencyLattice& lattice, const Pose& pose,
+                                         float scale) {
   const Rotation rotation = RotationOf(pose);
   const Vector3 offset =
       rotation * Vector3{block.offsets.x[lane], block.offsets.y[lane], block.offsets.z[lane]};
-  const SliceValues slice = block.projector.Cut(lattice.frequencies, lattice.chunks(), {rotation.x * scale, rotation.y * scale, rotation.z});
+  const SliceValues slice = block.projector.Cut(
+      lattice.frequencies, lattice.chunks(), {rotation.x * scale, rotation.y * scale, rotation.z});
   std::vector<std::complex<float>> values(lattice.points.size());
   for (size_t i = 0; i < values.size(); ++i) {
     const float kx = lattice.frequencies.x[i];
@@ -198,7 +200,8 @@ std::vector<std::complex<float>> Project(const ModelBlock& block, int lane,
   return values;
 }
 
-void ApplyCtf(const Ctf& ctf, const FrequencyLattice& lattice, std::span<std::complex<float>> values) {
+void ApplyCtf(const Ctf& ctf, const FrequencyLattice& lattice,
+              std::span<std::complex<float>> values) {
   const CtfFunction transfer(ctf);
   for (size_t i = 0; i < values.size(); ++i) {
     values[i] *= transfer(lattice.frequencies.x[i], lattice.frequencies.y[i]);

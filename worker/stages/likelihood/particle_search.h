@@ -37,8 +37,10 @@ inline constexpr double kExploringEffort = 0.1;
 
 // A model's transform at each point of the lattice, in that pose and at that size.
 std::vector<std::complex<float>> Project(const ModelBlock& block, int lane,
-                                         const FrequencyLattice& lattice, const Pose& pose, float scale = 1);
+                                         const FrequencyLattice& lattice, const Pose& pose,
+                                         float scale = 1);
 
-void ApplyCtf(const Ctf& ctf, const FrequencyLattice& lattice, std::span<std::complex<float>> values);
+void ApplyCtf(const Ctf& ctf, const FrequencyLattice& lattice,
+              std::span<std::complex<float>> values);
 
 }  // namespace thaw::likelihood

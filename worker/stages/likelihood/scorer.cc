@@ -61,8 +61,8 @@ Scorer::Scorer(Settings settings, Calibration calibration, Models models, Survey
       models_(std::move(models)),
       survey_(std::move(survey)),
       device_(device),
- fft_(settings_.box_pixels),
- meter_(settings_, calibration_, survey_),
+      fft_(settings_.box_pixels),
+      meter_(settings_, calibration_, survey_),
       tiles_(PlanTiles(survey_, Band(), settings_.template_bytes)) {}
 
 absl::StatusOr<std::unique_ptr<Scorer>> Scorer::Create(const Settings& settings,
@@ -134,8 +134,10 @@ void Scorer::MeasureMisfit(const Tile& tile, const search::Query& query,
   if (!spectrum) return;
   const int model = integral.poses.peak.best.model;
   const ModelBlock& block = BlockOf(tile.blocks, model);
-  score.misfit = meter_.Measure(*spectrum, block, model - block.first_model, score.pose,
-                         WithDefocusChange(query.ctf, score.defocus_change_angstrom)).misfit;
+  score.misfit = meter_
+                     .Measure(*spectrum, block, model - block.first_model, score.pose,
+                              WithDefocusChange(query.ctf, score.defocus_change_angstrom))
+                     .misfit;
 }
 
 std::vector<float> Scorer::Render(const Particle& particle, const ParticleScore& score) const {

@@ -3,6 +3,7 @@
 #include "worker/stages/many/scoring.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
@@ -218,13 +219,32 @@ struct Outcome {
   double error_nats = 0;
 };
 
+// From each row's best landmark to its best model.
+absl::Status RebaseJunk(const Blobs& state, std::span<const double> logs, int64_t models,
+                        std::span<float> junk_nats) {
+  THAW_ASSIGN_OR_RETURN(std::string bytes, state.Read(kMatrixName));
+  THAW_ASSIGN_OR_RETURN(const io::NpyArray landmarks,
+                        io::ReadNpy(*io::FileFromString(kMatrixName, std::move(bytes))));
+  const int64_t count = landmarks.shape[1];
+  for (size_t row = 0, next = 0; next < junk_nats.size(); ++row) {
+    const auto own = std::span(landmarks.values).subspan(row * count, count);
+    if (std::isnan(own[0])) continue;
+    junk_nats[next++] +=
+        std::ranges::max(own) - std::ranges::max(logs.subspan(row * models, models));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status PublishMatrix(const Patchwork& patchwork, const Plan& all, const Outcome& outcome,
                            const Blobs& state, TaskContext& context) {
   const int64_t models = all.models.entries.size();
-  std::string matrix = io::EncodeNpy(patchwork.Matrix(), {all.particle_count, models});
+  const std::vector<double> logs = patchwork.Matrix();
+  std::string matrix = io::EncodeNpy(logs, {all.particle_count, models});
   THAW_ASSIGN_OR_RETURN(const std::string bytes, state.Read(kHandoverName));
   THAW_ASSIGN_OR_RETURN(Handover handover, ParseHandover(kHandoverName, bytes));
   handover.matrix_sha256 = Sha256Of(matrix);
+  THAW_RETURN_IF_ERROR(RebaseJunk(state, logs, models, handover.junk_nats));
+  handover.spacing.clear();
   handover.model_names.clear();
   for (const models::ModelEntry& entry : all.models.entries)
     handover.model_names.push_back(entry.name);

@@ -32,8 +32,9 @@ absl::Status CheckCombinations(const SelectOptions& options) {
   const bool by_fit = options.has_max_junk() || options.has_max_misfit();
   for (const auto& [wrong, message] :
        {std::pair(!options.has_nodes() && !options.has_clusters() && !has_range && !by_fit,
- "say which particles to keep, with --nodes, --clusters, --min, --max, --max-junk or --max-misfit"),
- {options.has_fit() && !by_fit, "--fit needs --max-junk or --max-misfit"},
+                  "say which particles to keep, with --nodes, --clusters, --min, --max, --max-junk "
+                  "or --max-misfit"),
+        {options.has_fit() && !by_fit, "--fit needs --max-junk or --max-misfit"},
         {options.has_log_likelihood() && !options.has_nodes(), "--log-likelihood needs --nodes"},
         {options.has_clusters() != options.has_labels(), "--clusters and --labels need each other"},
         {has_range != options.has_coordinates(),
@@ -80,7 +81,8 @@ absl::StatusOr<io::NpyArray> ReadPerParticle(const Inputs& inputs, const std::st
                       " particles; give the table that it was made from");
 }
 
-absl::StatusOr<std::vector<double>> ReadColumn(const io::ParticleTable& table, const char* name, const char* remedy) {
+absl::StatusOr<std::vector<double>> ReadColumn(const io::ParticleTable& table, const char* name,
+                                               const char* remedy) {
   const std::optional<int> column = table.particles().Column(name);
   if (!column) return io::BadInput(table.star.name(), "has no column ", name, ", so ", remedy);
   std::vector<double> values(table.rows.size());
@@ -94,17 +96,23 @@ absl::StatusOr<std::vector<double>> ReadColumn(const io::ParticleTable& table, c
 
 // Column 0 of fit.npy is the probability of junk, and column 1 the misfit.
 template <int kColumn>
-absl::StatusOr<Criterion> ByFit(const SelectOptions& options, const Inputs& inputs, const io::ParticleTable& table) {
+absl::StatusOr<Criterion> ByFit(const SelectOptions& options, const Inputs& inputs,
+                                const io::ParticleTable& table) {
   const double most = kColumn == 0 ? options.max_junk() : options.max_misfit();
-  Criterion criterion{absl::StrCat(kColumn == 0 ? "a probability of junk" : "a misfit", " of at most ", most),
-                      {}, [=](double value) { return value <= most; }};
+  Criterion criterion{
+      absl::StrCat(kColumn == 0 ? "a probability of junk" : "a misfit", " of at most ", most),
+      {},
+      [=](double value) { return value <= most; }};
   if (!options.has_fit()) {
-    THAW_ASSIGN_OR_RETURN(criterion.values, ReadColumn(table, kColumn == 0 ? "thawJunkProbability" : "thawMisfit", "give --fit"));
+    THAW_ASSIGN_OR_RETURN(
+        criterion.values,
+        ReadColumn(table, kColumn == 0 ? "thawJunkProbability" : "thawMisfit", "give --fit"));
     return criterion;
   }
   THAW_ASSIGN_OR_RETURN(const io::NpyArray fit, ReadPerParticle(inputs, options.fit(), table));
   if (fit.shape[1] <= kColumn) return io::BadInput(options.fit(), "has no column for the misfit");
-  for (size_t row = 0; row < table.rows.size(); ++row) criterion.values.push_back(fit.values[row * fit.shape[1] + kColumn]);
+  for (size_t row = 0; row < table.rows.size(); ++row)
+    criterion.values.push_back(fit.values[row * fit.shape[1] + kColumn]);
   return criterion;
 }
 
@@ -123,7 +131,8 @@ absl::StatusOr<Criterion> ByNode(const SelectOptions& options, const Inputs& inp
       criterion.values[row] = std::ranges::max_element(own) - own.begin();
     }
   } else {
-    THAW_ASSIGN_OR_RETURN(criterion.values, ReadColumn(table, "thawBestModel", "--nodes needs --log-likelihood"));
+    THAW_ASSIGN_OR_RETURN(criterion.values,
+                          ReadColumn(table, "thawBestModel", "--nodes needs --log-likelihood"));
     std::ranges::replace_if(criterion.values, [](double node) { return node < 0; }, NAN);
   }
   THAW_ASSIGN_OR_RETURN(criterion.keeps, OneOf("--nodes", options.nodes(), highest));
@@ -192,7 +201,9 @@ absl::Status Select(const SelectOptions& options, TaskContext& context) {
   std::vector<Criterion> criteria;
   for (const auto& [given, make] : {std::pair(options.has_nodes(), &ByNode),
                                     {options.has_coordinates(), &ByCoordinate},
-                                    {options.has_clusters(), &ByCluster}, {options.has_max_junk(), &ByFit<0>}, {options.has_max_misfit(), &ByFit<1>}}) {
+                                    {options.has_clusters(), &ByCluster},
+                                    {options.has_max_junk(), &ByFit<0>},
+                                    {options.has_max_misfit(), &ByFit<1>}}) {
     if (!given) continue;
     THAW_ASSIGN_OR_RETURN(criteria.emplace_back(), make(options, context.inputs(), table));
   }

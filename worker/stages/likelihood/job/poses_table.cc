@@ -33,7 +33,8 @@ std::string PosesTable(const io::ParticleTable& table, const Findings& findings)
                      }});
   columns.push_back({"thawSignalToNoise", [&](int64_t row) { return score(row).signal_to_noise; }});
   if (findings.junk) {
-    columns.push_back({"thawJunkProbability", [&](int64_t row) { return findings.verdicts[row].probability; }});
+    columns.push_back(
+        {"thawJunkProbability", [&](int64_t row) { return findings.verdicts[row].probability; }});
     columns.push_back({"thawMisfit", [&](int64_t row) { return score(row).misfit.Share(); }});
   }
   return particles::EncodeStar(table, columns);

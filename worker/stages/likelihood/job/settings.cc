@@ -31,7 +31,8 @@ absl::Status CheckCombinations(const LikelihoodOptions& options) {
     return absl::InvalidArgumentError("--local-width needs --local-search");
   }
   if (!options.local_search() && options.pseudo_symmetry() != "C1") {
-    return absl::InvalidArgumentError("--pseudo-symmetry needs --local-search; a global one visits every pose");
+    return absl::InvalidArgumentError(
+        "--pseudo-symmetry needs --local-search; a global one visits every pose");
   }
   return absl::OkStatus();
 }

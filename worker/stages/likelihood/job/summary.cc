@@ -18,7 +18,8 @@ void Findings::JudgeJunk() {
   if (!settings.measure_misfit) return;
   std::vector<Evidence> evidence;
   evidence.reserve(scored.size());
-  for (const ParticleScore* score : scored) evidence.push_back({score->log_likelihood, score->misfit});
+  for (const ParticleScore* score : scored)
+    evidence.push_back({score->log_likelihood, score->misfit});
   junk.emplace(evidence);
   verdicts.assign(by_row.size(), {-HUGE_VAL, 1});
   for (size_t row = 0, next = 0; row < by_row.size(); ++row) {
@@ -58,32 +59,37 @@ nlohmann::ordered_json Summary(const Findings& findings) {
   }
   Json junk;
   if (findings.junk) {
-    junk = {{"share", findings.junk->share()}, {"share_of_noise_alone", findings.junk->noise_share()},
+    junk = {{"share", findings.junk->share()},
+            {"share_of_noise_alone", findings.junk->noise_share()},
             {"typical_misfit", findings.junk->typical_misfit()}};
   }
-  return {{"particles", findings.by_row.size()},
-          {"particles_left_out", findings.by_row.size() - findings.scored.size()},
-          {"box_pixels", plan.box_pixels},
-          {"pixel_angstrom", plan.pixel_angstrom},
-          {"representation", Describe(plan.models.kind)},
-          {"models", entries},
-          {"junk", junk},
-          {"fit", {{"scale", fit.scale},
-            {"origin_angstrom", {fit.origin_angstrom.x, fit.origin_angstrom.y, fit.origin_angstrom.z}},
-            {"solvent", fit.solvent}, {"sharpness_equalised", !fit.common_power.empty()},
-            {"background_share", calibration.background_share},
-            {"mirrored", calibration.frames.mirrored}, {"turns", turns},
-            {"spacing", calibration.model_spacing}}},
-          {"learned",
-           {{"band_limit_angstrom", calibration.band_limit_angstrom},
-            {"b_factor_angstrom2", calibration.b_factor_angstrom2},
-            {"contrast_sign", calibration.contrast_sign},
-            {"contrast", contrast},
-            {"signal_to_noise_q05_q50_q95", calibration.signal_to_noise},
-            {"shift_scale_angstrom", calibration.shift_scale_angstrom},
-            {"shift_degrees_of_freedom", calibration.shift_degrees_of_freedom},
-            {"views_uniform", calibration.view_prior.empty()},
-            {"noise_spectrum", calibration.noise_spectrum}}}};
+  return {
+      {"particles", findings.by_row.size()},
+      {"particles_left_out", findings.by_row.size() - findings.scored.size()},
+      {"box_pixels", plan.box_pixels},
+      {"pixel_angstrom", plan.pixel_angstrom},
+      {"representation", Describe(plan.models.kind)},
+      {"models", entries},
+      {"junk", junk},
+      {"fit",
+       {{"scale", fit.scale},
+        {"origin_angstrom", {fit.origin_angstrom.x, fit.origin_angstrom.y, fit.origin_angstrom.z}},
+        {"solvent", fit.solvent},
+        {"sharpness_equalised", !fit.common_power.empty()},
+        {"background_share", calibration.background_share},
+        {"mirrored", calibration.frames.mirrored},
+        {"turns", turns},
+        {"spacing", calibration.model_spacing}}},
+      {"learned",
+       {{"band_limit_angstrom", calibration.band_limit_angstrom},
+        {"b_factor_angstrom2", calibration.b_factor_angstrom2},
+        {"contrast_sign", calibration.contrast_sign},
+        {"contrast", contrast},
+        {"signal_to_noise_q05_q50_q95", calibration.signal_to_noise},
+        {"shift_scale_angstrom", calibration.shift_scale_angstrom},
+        {"shift_degrees_of_freedom", calibration.shift_degrees_of_freedom},
+        {"views_uniform", calibration.view_prior.empty()},
+        {"noise_spectrum", calibration.noise_spectrum}}}};
 }
 
 }  // namespace thaw::likelihood

@@ -349,10 +349,13 @@ class Calibrator {
 
   absl::StatusOr<std::vector<Finding>> Examine(const Examiner& examiner, const Round& round) {
     std::vector<Finding> findings(ParticlesIn(round));
+    // With few particles, chance in one draw each would show in the noise.
+    const int noise_draws =
+        std::clamp<int>(CalibrationSubsetSize({}) / observations_.size(), 1, search::kMostDraws);
     THAW_RETURN_IF_ERROR(ParallelFor(findings.size(), [&](int index) {
       // Spread over the subset, in case it comes in the table's order.
       findings[index] = examiner.Examine(
-          observations_[index * observations_.size() / findings.size()], round.number);
+          observations_[index * observations_.size() / findings.size()], round.number, noise_draws);
       // How many rounds it will take is not known, so the bar only nears its end.
       return progress_(1 - std::exp(-1.0 * ++searches_ / CalibrationSubsetSize(settings_)))
                  ? absl::OkStatus()

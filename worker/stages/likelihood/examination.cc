@@ -32,7 +32,7 @@ Examiner::Examiner(const Settings& settings, const Calibration& calibration, con
       background_frequencies_(
           BackgroundFrequencies(settings, survey, 1 / calibration.band_limit_angstrom)) {}
 
-Finding Examiner::Examine(const Observation& observation, uint64_t round) const {
+Finding Examiner::Examine(const Observation& observation, uint64_t round, int noise_draws) const {
   const HalfSpectrum& spectrum = observation.spectrum;
   search::Query query = QueryFor(settings_, calibration_, observation.particle);
   query.seed ^= round << 56;
@@ -47,17 +47,16 @@ Finding Examiner::Examine(const Observation& observation, uint64_t round) const 
     draw.norm = match.norm;
   }
 
-  Hypothesis draw = finding.draws.front();
-  if (draw.band_per_angstrom == 0)
-    draw.band_per_angstrom = first_lattice_.Magnitude(first_lattice_.points.size() - 1);
-  Match match = Compare(spectrum, ctf, lattice_, draw);
-  match.contrast = MeanContrast(draw, calibration_.contrast);
-  HalfSpectrum residual = spectrum;
-  for (size_t i = 1; i < match.searched; ++i) {
-    SetValue(residual, lattice_.points[i].x, lattice_.points[i].y,
-             (match.image[i] - match.contrast * match.signal[i]) / match.whitening[i]);
+  const Hypothesis& draw = finding.draws.front();
+  const Match match = CompareDraw(spectrum, ctf, draw);
+  finding.residual_power = ResidualPower(spectrum, match);
+  for (int i = 1; i < noise_draws; ++i) {
+    const std::vector<double> power =
+        ResidualPower(spectrum, CompareDraw(spectrum, ctf, finding.draws[i]));
+    for (size_t shell = 0; shell < power.size(); ++shell) {
+      finding.residual_power[shell] += (power[shell] - finding.residual_power[shell]) / (i + 1);
+    }
   }
-  finding.residual_power = ShellPower(residual);
   finding.in_footprint = meter_.Measure(spectrum, block_, draw.model, draw.pose, ctf);
   finding.detail = Detail(match);
   if (settings_.fit_models) {
@@ -65,9 +64,7 @@ Finding Examiner::Examine(const Observation& observation, uint64_t round) const 
     finding.leftover = LeftoverOf(match, ctf, draw.pose);
   }
 
-  match = Compare(spectrum, ctf, lattice_, best);
-  match.contrast = MeanContrast(best, calibration_.contrast);
-  finding.best_detail = Detail(match);
+  finding.best_detail = Detail(CompareDraw(spectrum, ctf, best));
   finding.best_detail.model = best.model;
   return finding;
 }
@@ -116,6 +113,24 @@ Examiner::Match Examiner::Compare(const HalfSpectrum& image, const Ctf& ctf,
     match.searched += lattice.Magnitude(i) <= hypothesis.band_per_angstrom;
   }
   return match;
+}
+
+Examiner::Match Examiner::CompareDraw(const HalfSpectrum& image, const Ctf& ctf,
+                                      Hypothesis draw) const {
+  if (draw.band_per_angstrom == 0) {
+    draw.band_per_angstrom = first_lattice_.Magnitude(first_lattice_.points.size() - 1);
+  }
+  Match match = Compare(image, ctf, lattice_, draw);
+  match.contrast = MeanContrast(draw, calibration_.contrast);
+  return match;
+}
+
+std::vector<double> Examiner::ResidualPower(HalfSpectrum image, const Match& match) const {
+  for (size_t i = 1; i < match.searched; ++i) {
+    SetValue(image, lattice_.points[i].x, lattice_.points[i].y,
+             (match.image[i] - match.contrast * match.signal[i]) / match.whitening[i]);
+  }
+  return ShellPower(image);
 }
 
 DetailEvidence Examiner::Detail(const Match& match) const {

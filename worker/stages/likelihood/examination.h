@@ -46,7 +46,8 @@ class Examiner {
   Examiner(const Settings& settings, const Calibration& calibration, const Survey& survey,
            const ModelBlock& block, const search::Plan& plan);
 
-  Finding Examine(const Observation& observation, uint64_t round) const;
+  // The residual's power is averaged over this many draws.
+  Finding Examine(const Observation& observation, uint64_t round, int noise_draws) const;
 
   const SliceFrequencies& background_frequencies() const { return background_frequencies_; }
 
@@ -56,6 +57,8 @@ class Examiner {
   void Search(search::Query query, Finding& finding, Hypothesis& best) const;
   Match Compare(const HalfSpectrum& image, const Ctf& ctf, const FrequencyLattice& lattice,
                 const Hypothesis& hypothesis) const;
+  Match CompareDraw(const HalfSpectrum& image, const Ctf& ctf, Hypothesis draw) const;
+  std::vector<double> ResidualPower(HalfSpectrum image, const Match& match) const;
   DetailEvidence Detail(const Match& match) const;
   Pull Enlargement(const Match& match, const Ctf& ctf, const Hypothesis& hypothesis) const;
   Leftover LeftoverOf(const Match& match, const Ctf& ctf, const Pose& pose) const;

@@ -24,6 +24,8 @@ constexpr float kFrameSigmaRadians = 0.1F;
 constexpr size_t kMostCandidates = 200;
 constexpr int kTurnsPerParticle = 8;
 constexpr double kFrameNats = 15;
+// Mates are about equally common. A much rarer one is only what faint particles are mistaken for.
+constexpr double kRarestMate = 0.35;
 
 using Densities = std::array<float, kKernels>;
 
@@ -90,7 +92,7 @@ class Turns {
       return absl::OkStatus();
     }).IgnoreError();
     std::vector<double> density(turns_.size(), 1);
-    for (double evidence = 0;;) {
+    for (double evidence = 0, first_mass = 0;;) {
       const Cluster* best = nullptr;
       double best_nats = kFrameNats, best_share = 0;
       for (const Cluster& cluster : clusters) {
@@ -108,7 +110,9 @@ class Turns {
       for (size_t i = 0; i < density.size(); ++i) {
         density[i] = std::lerp(density[i], taken.likelihood[i], best_share);
       }
-      chosen.push_back(taken.mean);
+      const double mass = std::reduce(taken.likelihood.begin(), taken.likelihood.end());
+      if (chosen.empty()) first_mass = mass;
+      if (mass >= kRarestMate * first_mass) chosen.push_back(taken.mean);
       // Those that explain the same particles are the same frame, or a symmetry mate of it.
       std::erase_if(clusters, [&](const Cluster& other) { return Overlap(taken, other) > 0.4; });
     }

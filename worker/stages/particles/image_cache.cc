@@ -19,16 +19,16 @@ std::filesystem::path TemporaryFolder() {
   return std::filesystem::temp_directory_path(ignored);
 }
 
-struct KeyHash {
-  size_t operator()(const ImageCache::Key& key) const {
-    return (key.stack ^ key.treatment) + key.section;
-  }
-};
-
 }  // namespace
 
 class ImageCache::Shelf {
  public:
+  struct KeyHash {
+    size_t operator()(const ImageCache::Key& key) const {
+      return (key.stack ^ key.treatment) + key.section;
+    }
+  };
+
   explicit Shelf(std::string table) : table(std::move(table)) {}
   Shelf(const Shelf&) = delete;
   Shelf& operator=(const Shelf&) = delete;

@@ -157,7 +157,8 @@ class Scene:
         data = self.make_images(args.particles, np.random.default_rng(args.seed), False)
         if "junk" in self.faults:
             count = round(args.particles * JUNK_SHARE / (1 - JUNK_SHARE))
-            junk, order = self.make_images(count, rng, True), rng.permutation(args.particles + count)
+            junk = self.make_images(count, rng, True)
+            order = rng.permutation(args.particles + count)
             data = {key: np.concatenate([data[key], junk[key]])[order] for key in data}
         gains = np.float32(np.sqrt(data["snr"]) / self.level())[:, None, None]
         images = data.pop("images") * gains + data.pop("noise")

@@ -22,9 +22,7 @@ def main():
 
     def thaw(command, half, *flags):
         particles = ["--particles", args.data / "particles.star", "--half", half]
-        _, cpu, _ = run(
-            [args.thaw, command, *particles, *flags, "--out", args.out / command]
-        )
+        _, cpu, _ = run([args.thaw, command, *particles, *flags, "--out", args.out / command])
         print(f"{command}: {cpu:.0f} CPU s", flush=True)
 
     thaw("subspace", "1")
@@ -43,9 +41,7 @@ def main():
         first = shares[barrier] if len(expected) > 2 else truth["populations"][0]
         print(f"true basins differ by {np.log(first / (1 - first)):.2f} kT")
 
-    profile = np.genfromtxt(
-        args.out / "free-energy/profile.csv", delimiter=",", names=True
-    )
+    profile = np.genfromtxt(args.out / "free-energy/profile.csv", delimiter=",", names=True)
     found = json.loads((args.out / "free-energy/summary.json").read_text())["profile"]
     print("G:", profile["mean"].round(1).tolist())
     print("populations:", profile["population"].round(3).tolist())

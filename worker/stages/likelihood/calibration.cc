@@ -49,7 +49,7 @@ constexpr double kLargestScaleStep = 0.02;
 constexpr int kFewestParticles = 24;
 constexpr int64_t kLargestSubset = 2048;
 constexpr int64_t kSubsetPixels = 6e7;
-// With fewer, the models are not reshaped.
+// With fewer, the models are not reshaped, and views stay even.
 constexpr size_t kFewestForShape = 40;
 // Evenly spaced models stand for a longer list.
 constexpr int kMostModels = kLanes;
@@ -397,8 +397,10 @@ class Calibrator {
       learned_.shift_scale_angstrom = shifts.scale_angstrom;
       learned_.shift_degrees_of_freedom = shifts.degrees_of_freedom;
     }
-    if (settings_.local_sigma_degrees || !observations_.front().particle.axis_modes.empty())
+    if (settings_.local_sigma_degrees || findings.size() < kFewestForShape ||
+        !observations_.front().particle.axis_modes.empty()) {
       return changed;
+    }
     std::optional<std::vector<float>> views = FitViews(draws, learned_.view_prior, group_);
     if (views) learned_.view_prior = *views;
     return changed || views.has_value();

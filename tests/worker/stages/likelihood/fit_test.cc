@@ -145,9 +145,11 @@ TEST(Junk, IsFoundAndCounted) {
   empty.signal_to_noise = 1e-3;
   // Something dark lies across these.
   for (int row = 105; const Particle& overlay : other.Particles(25)) {
+    // Each image has a scale of its own.
+    const float factor = 0.05F * (overlay.row % 4 + 1) / (row % 4 + 1);
     std::vector<float>& image = particles[row++].image;
     const float mean = std::reduce(overlay.image.begin(), overlay.image.end()) / image.size();
-    for (size_t i = 0; i < image.size(); ++i) image[i] += 0.025F * (overlay.image[i] - mean);
+    for (size_t i = 0; i < image.size(); ++i) image[i] += factor * (overlay.image[i] - mean);
   }
   std::ranges::copy(empty.Particles(20), particles.begin() + 130);
   const std::vector<ParticleScore> scores = ScoreWith(Learn(scene, particles), scene, particles);

@@ -96,7 +96,7 @@ absl::StatusOr<api::JobRequest> JobRunner::MakeRequest() const {
   request.set_priority(client_.priority());
   request.set_dry_run(client_.dry_run());
   for (const Step& step : steps_) {
-    const absl::Status status = AddStep(step, is_remote(), request);
+    absl::Status status = AddStep(step, is_remote(), request);
     if (status.ok()) continue;
     if (step.name.empty()) return status;
     return absl::InvalidArgumentError(absl::StrCat("step ", step.name, ": ", status.message()));

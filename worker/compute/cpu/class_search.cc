@@ -91,7 +91,9 @@ void DrawCells(const ClassTemplates& templates, float* first, float* second, con
         continue;
       }
       for (int column = i; column < i + kWidth; ++column) {
-        for (wanted -= values[column]; wanted < 0; wanted += step) {
+        wanted -= values[column];
+        while (wanted < 0) {
+          wanted += step;
           if (draw < ClassPosterior::kDraws) posterior.cells[draw++] = row * columns + column;
         }
       }

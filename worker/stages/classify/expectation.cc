@@ -70,7 +70,7 @@ class Expecter {
         THAW_ASSIGN_OR_RETURN(const auto posteriors, searcher->Search(images_));
         for (int i = 0; i < images_.count; ++i) Note(begin, i, posteriors[i], terms);
       }
-      THAW_RETURN_IF_ERROR(AddTerms(std::move(terms)));
+      THAW_RETURN_IF_ERROR(AddTerms(terms));
       if (!context.Progress(begin + images_.count, total)) {
         return absl::CancelledError("the job was cancelled");
       }
@@ -261,7 +261,7 @@ class Expecter {
   }
 
   // The images of one class and turn are summed first, and then turned together.
-  absl::Status AddTerms(std::vector<Term> terms) {
+  absl::Status AddTerms(const std::vector<Term>& terms) {
     std::vector<std::vector<Term>> by_place(result_.sums.planes.size() * turns());
     for (const Term& term : terms) by_place[term.plane * turns() + term.turn].push_back(term);
     return ParallelFor(result_.sums.planes.size(), [&](int plane) {

@@ -34,8 +34,9 @@ Densities KernelSums(std::span<const Vector3> centres, const Vector3& view) {
   Densities sums{};
   for (const Vector3& centre : centres) {
     float value = std::exp(kLeastConcentration * (Dot(centre, view) - 1));
-    for (int kernel = 0; kernel < kKernels && value > 1e-9F; ++kernel, value *= value) {
+    for (int kernel = 0; kernel < kKernels && value > 1e-9F; ++kernel) {
       sums[kernel] += value * (2 << kernel) * kLeastConcentration;
+      value *= value;
     }
   }
   return sums;

@@ -21,8 +21,8 @@ constexpr double kPublishedCutoff = 0.25, kPublishedReach = 1.3;
 constexpr int kLargestPublishedBand = 62;
 
 VolumeSpectrum SpectrumOf(const Volume& map, int band, float factor) {
-  VolumeSpectrum spectrum =
-      VolumeFft::ForSlices(map.size, map.size * Setting::kPadding, band).Forward(map.values);
+  const int period = map.size * Setting::kPadding;
+  VolumeSpectrum spectrum = VolumeFft::ForSlices(map.size, period, band).Forward(map.values);
   for (std::complex<float>& value : spectrum) value *= factor;
   return spectrum;
 }

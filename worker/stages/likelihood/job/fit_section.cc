@@ -87,7 +87,7 @@ report::Figure MisfitFigure(const Findings& findings) {
   return report::Draw("misfit",
                       "The power that its best projection leaves unexplained in each image, from "
                       "−1 to 2 times the projection's. "
-                      "Particles scatter about zero, the more so the fainter they are.",
+                      "Particles scatter just under zero, the more so the fainter they are.",
                       {.x = {.title = "Signal (noise deviations)", .logarithmic = true},
                        .y = {"Misfit (share of the projection's power)"},
                        .layers = {clean, junk}});

@@ -16,8 +16,8 @@ Split ByQuantile(std::string title, const std::vector<double>& values, int parts
                  const auto& name) {
   std::vector<double> sorted = values;
   std::ranges::sort(sorted);
-  std::vector<double> starts;
-  for (int part = 0; part < parts; ++part) starts.push_back(sorted[part * sorted.size() / parts]);
+  std::vector<double> starts(parts);
+  for (int part = 0; part < parts; ++part) starts[part] = sorted[part * sorted.size() / parts];
   starts.erase(std::unique(starts.begin(), starts.end()), starts.end());
   Split split{std::move(title)};
   for (size_t part = 0; part < starts.size(); ++part) {

@@ -5,6 +5,7 @@
 # shellcheck disable=SC2317  # The functions are called through step.
 set -uo pipefail
 export LC_ALL=C
+export CUDA_DEVICE_ORDER=PCI_BUS_ID  # As nvidia-smi numbers the GPUs.
 
 device=0 divisor=1
 if [[ ${1-} == --rehearse ]]; then device=cpu divisor=100 && shift; fi

@@ -17,7 +17,7 @@ packages=(
   # The Python client
   python3-grpcio python3-protobuf python3-tqdm
   # Tests and benchmarks
-  libbenchmark-dev libgmock-dev libgtest-dev openssl python3 python3-numpy
+  libbenchmark-dev libgmock-dev libgtest-dev libre2-dev openssl python3 python3-numpy
 )
 case "${1-}" in
   "") ;;

@@ -25,7 +25,17 @@ function(thaw_proto_library name)
   endforeach()
   thaw_library(${name} SOURCES ${generated} LINKS protobuf::libprotobuf ${arg_LINKS})
   target_include_directories(${name} SYSTEM PUBLIC ${root})
-  set_property(TARGET ${name} PROPERTY UNITY_BUILD OFF)  # Its files repeat local names.
+  # Each file's time would go into protobuf's headers, so they are one unit. Two local names recur.
+  set_target_properties(${name} PROPERTIES
+    EXPORT_COMPILE_COMMANDS OFF
+    UNITY_BUILD ON
+    UNITY_BUILD_BATCH_SIZE 0
+    UNITY_BUILD_UNIQUE_ID THAW_FILE
+    UNITY_BUILD_CODE_BEFORE_INCLUDE [[
+#include "google/protobuf/generated_message_reflection.h"
+#include "proto/status_macros.h"
+#define schemas THAW_CONCAT(schemas, THAW_FILE)
+#define file_default_instances THAW_CONCAT(file_default_instances, THAW_FILE)]])
   # Generated code is never hot, and compiles much faster like this.
   target_compile_options(${name} PRIVATE -O1 -w)
 endfunction()
@@ -34,6 +44,8 @@ endfunction()
 thaw_proto_library(thaw_options SOURCES
   options.proto
   commands.proto
+  control.proto
+  programs.proto
   compare.proto
   domains.proto
   free_energy.proto
@@ -67,17 +79,14 @@ add_custom_target(thaw_source_hash
   COMMENT "Hashing the worker's sources")
 thaw_library(thaw_version SOURCES ${version_source})
 
-thaw_proto_library(thaw_program_options SOURCES programs.proto LINKS thaw_options)
-thaw_proto_library(thaw_control_options SOURCES control.proto LINKS thaw_options)
-thaw_library(thaw_command_line SOURCES command_line.cc option_file.cc
-  LINKS thaw_flags thaw_program_options thaw_wire CLI11::CLI11)
-target_compile_options(thaw_command_line PRIVATE -O1)
-
-thaw_proto_library(thaw_api GRPC SOURCES service.proto LINKS gRPC::grpc++)
+thaw_proto_library(thaw_api GRPC SOURCES health.proto service.proto LINKS gRPC::grpc++)
 thaw_library(thaw_digest SOURCES digest.cc LINKS OpenSSL::Crypto)
+
+# What the three programs share. No stage needs it.
 thaw_library(thaw_wire
-  SOURCES connection.cc disk.cc json.cc log.cc process.cc profile.cc references.cc wording.cc
-  LINKS thaw_api thaw_digest thaw_version absl::synchronization absl::time nlohmann_json::nlohmann_json
-        spdlog::spdlog tomlplusplus::tomlplusplus)
+  SOURCES command_line.cc connection.cc disk.cc json.cc log.cc option_file.cc process.cc profile.cc
+          references.cc wording.cc
+  LINKS thaw_api thaw_digest thaw_flags thaw_version absl::synchronization absl::time CLI11::CLI11
+        nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus)
 # The service's time goes into its libraries and the kernel, and this compiles much faster.
 target_compile_options(thaw_wire PRIVATE -O1)

@@ -53,6 +53,14 @@ std::shared_ptr<grpc::Channel> Dial(const Profile& profile) {
                                    arguments);
 }
 
+// A server that stops cancels its calls, and gRPC has two more ways to report a broken connection.
+bool MeansLoss(const grpc::Status& status) {
+  const grpc::StatusCode code = status.error_code();
+  return code == grpc::UNAVAILABLE || code == grpc::CANCELLED || code == grpc::DEADLINE_EXCEEDED ||
+         (code == grpc::UNKNOWN && status.error_message().starts_with("Stream removed")) ||
+         (code == grpc::INTERNAL && status.error_message().starts_with("Received RST_STREAM"));
+}
+
 api::JobId IdOf(int64_t job) {
   api::JobId id;
   id.set_id(job);
@@ -92,8 +100,7 @@ struct Connection::Stubs {
 
   absl::Status Convert(const grpc::Status& status) {
     if (status.ok()) ++answers;
-    // A server that stops cancels its calls.
-    if (status.error_code() != grpc::UNAVAILABLE && status.error_code() != grpc::CANCELLED) {
+    if (!MeansLoss(status)) {
       return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
     }
     const std::string detail = status.error_message();
@@ -124,8 +131,10 @@ struct Connection::Stubs {
   template <typename Stub, typename Request, typename Response>
   absl::StatusOr<Response> Once(
       Stub& stub, grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
-      const Request& request, absl::Duration deadline = absl::InfiniteDuration()) {
+      const Request& request, absl::Duration deadline = absl::InfiniteDuration(),
+      bool await_connection = false) {
     grpc::ClientContext context;
+    context.set_wait_for_ready(await_connection);
     Authorize(context);
     context.set_deadline(absl::ToChronoTime(absl::Now() + deadline));
     Response response;
@@ -247,7 +256,10 @@ absl::StatusOr<api::InputList> Connection::ListInputs(const std::string& lease) 
 }
 
 absl::Status Connection::Heartbeat(const api::TaskProgress& progress) const {
-  return stubs_->Once(stubs_->tasks, &Tasks::Heartbeat, progress, kShortDeadline).status();
+  // gRPC reconnects promptly only while a call waits for that, and the lease is running out.
+  return stubs_
+      ->Once(stubs_->tasks, &Tasks::Heartbeat, progress, kShortDeadline, /*await_connection=*/true)
+      .status();
 }
 
 absl::StatusOr<api::Lease> Connection::Complete(const api::Completion& completion) const {

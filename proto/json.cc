@@ -1,7 +1,6 @@
 #include "proto/json.h"
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_format.h"
 #include "nlohmann/json.hpp"
 
 namespace thaw {
@@ -60,15 +59,6 @@ Json Convert(const Message& message) {
 
 std::string ToJson(const Message& message) {
   return Convert(message).dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-std::string Printable(const std::string& text) {
-  std::string printable;
-  for (const char character : text) {
-    printable += absl::ascii_iscntrl(character) ? absl::StrFormat("\\x%02x", character)
-                                                : std::string(1, character);
-  }
-  return printable;
 }
 
 }  // namespace thaw

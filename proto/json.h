@@ -1,6 +1,6 @@
 #pragma once
 
-// The API's messages as text, for --json, the web page and the log.
+// The API's messages as text, for --json and the web page.
 
 #include <string>
 
@@ -11,9 +11,5 @@ namespace thaw {
 // On one line. Unlike in protobuf's own JSON, all numbers are numbers, enums are in lower case,
 // lists are there even if empty, and text that is not UTF-8 is mended. Bytes are left out.
 std::string ToJson(const google::protobuf::Message& message);
-
-// With control characters escaped, so that somebody's file name cannot forge a line of a log or
-// steer a terminal.
-std::string Printable(const std::string& text);
 
 }  // namespace thaw

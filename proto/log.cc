@@ -5,7 +5,7 @@
 
 #include <cstdlib>
 
-#include "proto/json.h"
+#include "proto/wording.h"
 
 namespace thaw {
 namespace {

@@ -13,6 +13,9 @@
 
 namespace thaw {
 
+// Stops a worker whose server is stopping too, and so need not be given the tasks back.
+constexpr int kStopWithServer = SIGUSR1;
+
 // Starts `program` from the folder of the running one. It gets `death_signal` when the calling
 // thread ends, however that happens. The terminal's interrupt and hang-up do not reach it, since
 // stopping it is the caller's business. `output`, if given, becomes its standard output.

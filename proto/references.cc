@@ -4,6 +4,7 @@
 #include <map>
 
 #include "absl/strings/str_cat.h"
+#include "proto/disk.h"
 #include "proto/status_macros.h"
 
 namespace thaw {
@@ -60,6 +61,15 @@ class Finder {
 };
 
 }  // namespace
+
+api::InputFile InPlaceFile(const fs::path& real_path, const struct stat& info) {
+  api::InputFile file;
+  file.set_size(info.st_size);
+  file.mutable_in_place()->set_path(real_path);
+  file.mutable_in_place()->set_modified_ns(Nanoseconds(info.st_mtim));
+  file.mutable_in_place()->set_changed_ns(Nanoseconds(info.st_ctim));
+  return file;
+}
 
 void AddAncestors(fs::path folder, std::vector<fs::path>& folders) {
   for (; std::ranges::count(folders, folder) == 0; folder = folder.parent_path()) {

@@ -3,6 +3,8 @@
 // Where a file that a table names may lie. The client follows this rule on its own disk, and the
 // server under granted roots and among a job's results.
 
+#include <sys/stat.h>
+
 #include <filesystem>
 #include <functional>
 #include <optional>
@@ -14,6 +16,9 @@
 #include "proto/service.pb.h"
 
 namespace thaw {
+
+// As yet without a name.
+api::InputFile InPlaceFile(const std::filesystem::path& real_path, const struct stat& info);
 
 // Appends `folder` and each folder above it, unless they are there already.
 void AddAncestors(std::filesystem::path folder, std::vector<std::filesystem::path>& folders);

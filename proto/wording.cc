@@ -69,4 +69,13 @@ std::string Suggestion(const std::string& typed, std::span<const std::string> kn
   return best.empty() ? "" : "; did you mean '" + best + "'?";
 }
 
+std::string Printable(const std::string& text) {
+  std::string printable;
+  for (const char character : text) {
+    printable += absl::ascii_iscntrl(character) ? absl::StrFormat("\\x%02x", character)
+                                                : std::string(1, character);
+  }
+  return printable;
+}
+
 }  // namespace thaw

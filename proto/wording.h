@@ -17,4 +17,8 @@ std::string BytesText(int64_t bytes);
 // "; did you mean 'WORD'?" with the one of `known` that `typed` resembles, or else nothing.
 std::string Suggestion(const std::string& typed, std::span<const std::string> known);
 
+// With control characters escaped, so that somebody's file name cannot forge a line of a log or
+// steer a terminal.
+std::string Printable(const std::string& text);
+
 }  // namespace thaw

@@ -8,7 +8,6 @@ foreach(kind html css js)
 endforeach()
 configure_file(web/assets.cc.in assets.cc @ONLY)
 
-thaw_proto_library(thaw_health GRPC SOURCES api/health.proto LINKS gRPC::grpc++)
 thaw_library(thaw_server
   SOURCES
     access/accounts.cc access/certificate.cc access/granted_files.cc
@@ -19,14 +18,12 @@ thaw_library(thaw_server
     queue/job_inputs.cc queue/job_record.cc queue/job_result.cc queue/job_steps.cc queue/job_trial.cc
     queue/queue.cc queue/queue_jobs.cc queue/queue_tasks.cc queue/queue_views.cc queue/roster.cc
     queue/scheduler.cc
+    server.cc
     store/blob_store.cc store/database.cc store/ledger.cc
     web/metrics.cc web/web_server.cc ${CMAKE_CURRENT_BINARY_DIR}/assets.cc
-  LINKS thaw_health thaw_wire absl::cleanup absl::synchronization gRPC::grpc++_reflection OpenSSL::SSL
-        PkgConfig::httplib SQLiteCpp sqlite3)
-set_target_properties(thaw_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+  LINKS thaw_wire absl::cleanup gRPC::grpc++_reflection OpenSSL::SSL PkgConfig::httplib SQLiteCpp sqlite3)
+target_compile_options(thaw_server PRIVATE -O1)
+set_target_properties(thaw_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
-add_executable(thaw-server api/server_info.cc main.cc)
-target_link_libraries(thaw-server PRIVATE thaw_server thaw_command_line)
-foreach(target thaw_server thaw-server)
-  target_compile_options(${target} PRIVATE -O1)
-endforeach()
+add_executable(thaw-server main.cc)
+target_link_libraries(thaw-server PRIVATE thaw_server)

@@ -18,14 +18,17 @@ constexpr char kBlobsName[] = "blobs";
 
 absl::StatusOr<std::unique_ptr<Facility>> Facility::Open(const fs::path& state,
                                                          const QueueSettings& settings,
-                                                         Retention retention) {
+                                                         Retention retention, bool is_temporary) {
   auto opened = std::make_unique<Facility>();
-  THAW_ASSIGN_OR_RETURN(opened->store, BlobStore::Open(state / kBlobsName));
+  THAW_ASSIGN_OR_RETURN(opened->store, BlobStore::Open(state / kBlobsName, is_temporary));
   std::error_code error;
   opened->state = fs::canonical(state, error);
   if (error) return DiskError("open", state, error);
+  const Durability durability = is_temporary        ? Durability::kTemporary
+                                : settings.embedded ? Durability::kConsistent
+                                                    : Durability::kFlushed;
   THAW_ASSIGN_OR_RETURN(opened->database,
-                        Database::Open(state / kDatabaseName, /*durable=*/!settings.embedded));
+                        Database::Open(opened->state / kDatabaseName, durability));
   Database& database = *opened->database;
   THAW_ASSIGN_OR_RETURN(opened->accounts, Accounts::Open(database, opened->state));
   opened->ledger = std::make_unique<Ledger>(database, *opened->store, retention, settings.clock);

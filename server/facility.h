@@ -16,7 +16,8 @@ namespace thaw::server {
 struct Facility {
   static absl::StatusOr<std::unique_ptr<Facility>> Open(const std::filesystem::path& state,
                                                         const QueueSettings& settings,
-                                                        Retention retention = {});
+                                                        Retention retention = {},
+                                                        bool is_temporary = false);
 
   // Makes `folder`, which must be new, a state from which a server can start. It is whole once it
   // has its name.

@@ -17,7 +17,7 @@ constexpr int kMaxFalseStarts = 3;
 
 OwnWorker::~OwnWorker() {
   if (process_ == 0) return;
-  kill(process_, SIGTERM);  // It waits for its own processes.
+  kill(process_, kStopWithServer);  // It waits for its own processes.
   kill(process_, SIGCONT);
   waitpid(process_, nullptr, 0);
 }

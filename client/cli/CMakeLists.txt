@@ -1,7 +1,7 @@
 thaw_library(thaw_cli
   SOURCES cli.cc completion.cc control.cc embedded_server.cc job_runner.cc listings.cc
           local_files.cc out_folder.cc pipeline.cc progress.cc session.cc upload.cc
-  LINKS thaw_command_line thaw_control_options thaw_wire absl::synchronization OpenMP::OpenMP_CXX)
+  LINKS thaw_wire)
 target_compile_options(thaw_cli PRIVATE -O1)
 set_target_properties(thaw_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

@@ -5,7 +5,6 @@
 #include "absl/strings/str_cat.h"
 #include "client/cli/listings.h"
 #include "client/cli/session.h"
-#include "proto/error.h"
 #include "proto/flags.h"
 #include "proto/json.h"
 #include "proto/status_macros.h"

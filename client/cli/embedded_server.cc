@@ -17,7 +17,8 @@ absl::StatusOr<std::unique_ptr<EmbeddedServer>> EmbeddedServer::Start(
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return DiskError("open a pipe to", "thaw-server");
   Descriptor reading(ends[0]);
   const Descriptor writing(ends[1]);
-  std::vector<std::string> arguments = {"--embedded", "--state=" + state.string()};
+  std::vector<std::string> arguments = {"--embedded"};
+  if (!state.empty()) arguments.push_back("--state=" + state.string());
   if (client.has_threads()) arguments.push_back("--threads=" + std::to_string(client.threads()));
   if (client.has_device()) arguments.push_back("--device=" + client.device());
   THAW_ASSIGN_OR_RETURN(const pid_t process,

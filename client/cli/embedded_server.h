@@ -17,6 +17,7 @@ namespace thaw::cli {
 class EmbeddedServer {
  public:
   // Returns at once. Call it from the main thread: the server stops when that thread ends.
+  // If `state` is empty, it keeps a temporary one.
   static absl::StatusOr<std::unique_ptr<EmbeddedServer>> Start(const std::filesystem::path& state,
                                                                const ClientOptions& client);
   ~EmbeddedServer() { Stop().IgnoreError(); }

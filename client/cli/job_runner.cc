@@ -154,16 +154,10 @@ absl::Status JobRunner::RunJob(api::JobRequest request) {
 absl::StatusOr<Profile> JobRunner::StartServer(api::InputList& inputs) {
   const absl::MutexLock lock(&mutex_);
   ClientOptions settings = client_;
-  if (!out_) {
-    THAW_ASSIGN_OR_RETURN(passing_state_, MakePrivateFolder());
-    // A command that only prints is over before a GPU would be ready.
-    if (!settings.has_device() && command_.has_prints()) settings.set_device("cpu");
-  }
-  THAW_ASSIGN_OR_RETURN(server_,
-                        EmbeddedServer::Start(out_ ? out_->state() : passing_state_, settings));
-  std::optional<int> threads;
-  if (client_.has_threads()) threads = client_.threads();
-  THAW_RETURN_IF_ERROR(HashSmallFiles(inputs, threads));  // While it starts.
+  // A command that only prints is over before a GPU would be ready.
+  if (!settings.has_device() && command_.has_prints()) settings.set_device("cpu");
+  THAW_ASSIGN_OR_RETURN(server_, EmbeddedServer::Start(out_ ? out_->state() : "", settings));
+  THAW_RETURN_IF_ERROR(HashSmallFiles(inputs, display_));  // While it starts.
   return server_->AwaitProfile();
 }
 
@@ -181,8 +175,6 @@ absl::Status JobRunner::Stop() {
     session_->connection().Cancel(*unfinished_job_).IgnoreError();
   }
   unfinished_job_.reset();
-  std::error_code ignored;
-  if (!passing_state_.empty()) std::filesystem::remove_all(passing_state_, ignored);
   return fate;
 }
 

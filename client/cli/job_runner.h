@@ -2,7 +2,6 @@
 
 // Takes one job from the command line to its results.
 
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -47,7 +46,6 @@ class JobRunner {
 
   absl::Mutex mutex_;
   std::unique_ptr<EmbeddedServer> server_ ABSL_GUARDED_BY(mutex_);
-  std::filesystem::path passing_state_ ABSL_GUARDED_BY(mutex_);  // For a command without --out.
   std::optional<int64_t> unfinished_job_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -45,15 +45,11 @@ absl::StatusOr<api::InputFile> Describe(const std::string& name, const std::stri
   if (!S_ISREG(info.st_mode)) return refuse("it is a pipe or a device; save it as a file first");
   if (access(path.c_str(), R_OK) != 0) return refuse(std::strerror(errno));
 
-  api::InputFile file;
+  std::error_code error;
+  api::InputFile file = InPlaceFile(fs::canonical(path, error), info);
+  if (error) return refuse(error.message().c_str());
   file.set_name(name);
   file.set_reference(reference);
-  file.set_size(info.st_size);
-  std::error_code error;
-  file.mutable_in_place()->set_path(fs::canonical(path, error));
-  if (error) return refuse(error.message().c_str());
-  file.mutable_in_place()->set_modified_ns(Nanoseconds(info.st_mtim));
-  file.mutable_in_place()->set_changed_ns(Nanoseconds(info.st_ctim));
   return file;
 }
 

@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/digest.h"
-#include "proto/json.h"
 #include "proto/status_macros.h"
+#include "proto/wording.h"
 
 namespace thaw::cli {
 namespace {

@@ -1,7 +1,5 @@
 #include "client/cli/upload.h"
 
-#include <omp.h>
-
 #include <algorithm>
 #include <atomic>
 #include <map>
@@ -69,8 +67,8 @@ absl::Status ForEachFile(int count, const std::function<absl::Status(int)>& body
   return status;
 }
 
-absl::Status ChangedDuringUpload(const api::InputFile& file) {
-  return absl::InvalidArgumentError(file.in_place().path() + ": it changed during the upload");
+absl::Status ChangedWhileRead(const api::InputFile& file) {
+  return absl::InvalidArgumentError(file.in_place().path() + ": it changed while it was read");
 }
 
 // By the deepest mount that holds it.
@@ -101,25 +99,18 @@ absl::Status Hash(const std::vector<api::InputFile*>& files, ProgressDisplay& di
       return absl::OkStatus();
     }));
     files[i]->set_sha256(digest.Finish());
-    return size == files[i]->size() ? absl::OkStatus() : ChangedDuringUpload(*files[i]);
+    return size == files[i]->size() ? absl::OkStatus() : ChangedWhileRead(*files[i]);
   });
 }
 
 }  // namespace
 
-absl::Status HashSmallFiles(api::InputList& inputs, std::optional<int> threads) {
-  std::vector<absl::StatusOr<std::string>> digests(inputs.files_size());
-  const auto is_small = [&](int i) { return inputs.files(i).size() <= kSmallFileBytes; };
-  if (threads) omp_set_num_threads(*threads);
-#pragma omp parallel for schedule(dynamic) if (digests.size() > 2)
-  for (int i = 0; i < inputs.files_size(); ++i) {
-    if (is_small(i)) digests[i] = Sha256OfFile(inputs.files(i).in_place().path());
+absl::Status HashSmallFiles(api::InputList& inputs, ProgressDisplay& display) {
+  std::vector<api::InputFile*> files;
+  for (api::InputFile& file : *inputs.mutable_files()) {
+    if (file.has_in_place() && file.size() <= kSmallFileBytes) files.push_back(&file);
   }
-  for (int i = 0; i < inputs.files_size(); ++i) {
-    if (!is_small(i)) continue;
-    THAW_ASSIGN_OR_RETURN(*inputs.mutable_files(i)->mutable_sha256(), digests[i]);
-  }
-  return absl::OkStatus();
+  return Hash(files, display);
 }
 
 absl::Status Upload(const Connection& connection, const Profile& profile, api::InputList& inputs,
@@ -149,8 +140,7 @@ absl::Status Upload(const Connection& connection, const Profile& profile, api::I
     const absl::Status status = connection.Upload(
         wanted.uploads(i),
         [&](int64_t offset, const ChunkSink& sink) { return reader.Read(file, offset, sink); });
-    return absl::IsDataLoss(status) || absl::IsOutOfRange(status) ? ChangedDuringUpload(file)
-                                                                  : status;
+    return absl::IsDataLoss(status) || absl::IsOutOfRange(status) ? ChangedWhileRead(file) : status;
   }));
   if (const int count = wanted.uploads_size(); count > 0) {
     display.Line(absl::StrFormat("Uploaded %.*f MB in %d file%s", total_bytes < kMegabyte ? 3 : 1,

@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "proto/digest.h"
 #include "proto/status_macros.h"
-#include "server/store/ledger.h"
+#include "server/clock.h"
 
 namespace thaw::server {
 namespace {

@@ -22,12 +22,7 @@ std::optional<api::InputFile> Look(const api::Account& owner, const fs::path& pa
       !S_ISREG(info.st_mode)) {
     return std::nullopt;
   }
-  api::InputFile file;
-  file.set_size(info.st_size);
-  file.mutable_in_place()->set_path(real);
-  file.mutable_in_place()->set_modified_ns(Nanoseconds(info.st_mtim));
-  file.mutable_in_place()->set_changed_ns(Nanoseconds(info.st_ctim));
-  return file;
+  return InPlaceFile(real, info);
 }
 
 absl::Status NotThere(const api::Account& owner, const api::InputFile& file,

@@ -1,7 +1,6 @@
 #pragma once
 
-// Serves service.proto over gRPC, with health and reflection: checks each caller's token, and
-// passes the call on.
+// Serves service.proto over gRPC, with health and reflection. Each service has a file here.
 
 #include <memory>
 #include <optional>

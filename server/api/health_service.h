@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/api/health.grpc.pb.h"
+#include "proto/health.grpc.pb.h"
 
 namespace thaw::server {
 

@@ -32,15 +32,19 @@ absl::Status SlurmPool::Adjust(int64_t backlog, int64_t arrivals, absl::Time now
 }
 
 absl::Status SlurmPool::Review(int64_t backlog, int64_t arrivals) {
-  const std::string name = "--name=" + settings_.job_name;
+  // By default squeue leaves out hidden partitions, and promises no suspended job.
   THAW_ASSIGN_OR_RETURN(const std::string listing,
-                        settings_.run({"squeue", "--me", "--noheader", name, "--format=%i %T"}));
+                        settings_.run({"squeue", "--me", "--all", "--name=" + settings_.job_name,
+                                       "--states=PENDING,CONFIGURING,RUNNING,SUSPENDED,COMPLETING",
+                                       "--noheader", "--format=%i %T"}));
   int64_t jobs = 0;
+  int64_t on_their_way = 0;
   std::vector<std::string> pending;
   for (const absl::string_view line : absl::StrSplit(listing, '\n', absl::SkipWhitespace())) {
-    const std::pair<std::string, std::string> job = absl::StrSplit(line, ' ');
+    const auto [id, state] = std::pair<std::string, std::string>(absl::StrSplit(line, ' '));
     ++jobs;
-    if (job.second == "PENDING" || job.second == "CONFIGURING") pending.push_back(job.first);
+    on_their_way += state == "PENDING" || state == "CONFIGURING";  // Its node is booting.
+    if (state == "PENDING") pending.push_back(id);
   }
   may_have_pending_ = !pending.empty();
   if (arrivals != arrivals_at_submission_) pause_ = absl::ZeroDuration();
@@ -54,8 +58,8 @@ absl::Status SlurmPool::Review(int64_t backlog, int64_t arrivals) {
     pending.insert(pending.begin(), {"scancel", "--state=PENDING"});
     return settings_.run(pending).status();
   }
-  for (int64_t wanted = std::min(backlog - std::ssize(pending), settings_.max_jobs - jobs);
-       wanted > 0; --wanted) {
+  for (int64_t wanted = std::min(backlog - on_their_way, settings_.max_jobs - jobs); wanted > 0;
+       --wanted) {
     THAW_ASSIGN_OR_RETURN(const std::string id,
                           settings_.run({"sbatch", "--parsable", "--job-name=" + settings_.job_name,
                                          settings_.script}));

@@ -8,9 +8,9 @@
 #include "absl/strings/strip.h"
 #include "proto/digest.h"
 #include "proto/status_macros.h"
+#include "server/clock.h"
 #include "server/queue/job_record.h"
 #include "server/queue/job_result.h"
-#include "server/store/ledger.h"
 
 namespace thaw::server {
 namespace {

@@ -146,8 +146,6 @@ absl::Status Queue::Fail(int64_t job, const absl::Status& error) {
   return recorded;
 }
 
-bool Queue::IsUnfinished(int64_t job) { return RevisionOf(job) > 0; }
-
 int64_t Queue::RevisionOf(int64_t job) {
   const absl::MutexLock lock(&mutex_);
   const auto found = open_jobs_.find(job);

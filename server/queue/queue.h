@@ -12,10 +12,10 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "server/access/accounts.h"
+#include "server/clock.h"
 #include "server/queue/job_record.h"
 #include "server/queue/roster.h"
 #include "server/queue/scheduler.h"
-#include "server/store/ledger.h"
 
 namespace thaw::server {
 
@@ -108,7 +108,6 @@ class Queue {
   // Gives up the workers that have been silent.
   void Tick();
 
-  bool IsUnfinished(int64_t job);
   // Wakes those who wait.
   void Close();
 

@@ -1,9 +1,9 @@
 // The part of Queue by which users change their jobs.
 
 #include "absl/strings/str_cat.h"
-#include "proto/json.h"
 #include "proto/patterns.h"
 #include "proto/status_macros.h"
+#include "proto/wording.h"
 #include "server/queue/queue.h"
 
 namespace thaw::server {

@@ -21,7 +21,7 @@ constexpr int64_t kWriteBackBytes = 16 << 20;
 
 fs::path PartOf(const fs::path& path) { return path.string() + ".part"; }
 
-absl::Status Receive(const fs::path& path, int64_t size, int64_t offset,
+absl::Status Receive(const fs::path& path, int64_t size, int64_t offset, bool flush,
                      const std::function<absl::Status(const ChunkSink&)>& produce) {
   const fs::path part = PartOf(path);
   const Descriptor file(open(part.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
@@ -35,7 +35,7 @@ absl::Status Receive(const fs::path& path, int64_t size, int64_t offset,
   std::string held;
   const auto write_held = [&](int64_t end) {
     if (!file.Write(held)) return DiskError("write in", path.parent_path());
-    if (end - written_back >= kWriteBackBytes) {
+    if (flush && end - written_back >= kWriteBackBytes) {
       sync_file_range(file.get(), written_back, end - written_back, SYNC_FILE_RANGE_WRITE);
       written_back = end;
     }
@@ -61,19 +61,22 @@ absl::Status Receive(const fs::path& path, int64_t size, int64_t offset,
     unlink(part.c_str());
     return absl::DataLossError("the bytes do not match their digest");
   }
-  if (fdatasync(file.get()) != 0 || rename(part.c_str(), path.c_str()) != 0) {
-    return DiskError("write", path);
+  if ((flush && fdatasync(file.get()) != 0) || rename(part.c_str(), path.c_str()) != 0) {
+    absl::Status failure = DiskError("write", path);
+    unlink(part.c_str());  // A second flush would succeed without writing what the first has lost.
+    return failure;
   }
-  SyncFolder(path.parent_path());
+  if (flush) SyncFolder(path.parent_path());
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<BlobStore>> BlobStore::Open(const fs::path& folder) {
+absl::StatusOr<std::unique_ptr<BlobStore>> BlobStore::Open(const fs::path& folder,
+                                                           bool is_temporary) {
   THAW_RETURN_IF_ERROR(MakeEmptyFolder(folder / kTrash));
   std::error_code error;
-  std::unique_ptr<BlobStore> store(new BlobStore(fs::canonical(folder, error)));
+  std::unique_ptr<BlobStore> store(new BlobStore(fs::canonical(folder, error), is_temporary));
   if (error) return DiskError("open", folder, error);
   return store;
 }
@@ -124,9 +127,9 @@ absl::Status BlobStore::Put(const BlobId& blob, int64_t size, int64_t offset,
   }
   if (!IsPresent(path.parent_path())) {
     THAW_RETURN_IF_ERROR(MakeFolders(path.parent_path()));
-    SyncFolder(folder_);
+    if (!is_temporary_) SyncFolder(folder_);
   }
-  return Receive(path, size, offset, produce);
+  return Receive(path, size, offset, /*flush=*/!is_temporary_, produce);
 }
 
 absl::Status BlobStore::Read(const BlobId& blob, int64_t offset, int64_t size,

@@ -24,7 +24,9 @@ struct BlobId {
 // Thread-safe. A blob is either absent or whole, also after a crash.
 class BlobStore {
  public:
-  static absl::StatusOr<std::unique_ptr<BlobStore>> Open(const std::filesystem::path& folder);
+  // A temporary store need not survive a power cut.
+  static absl::StatusOr<std::unique_ptr<BlobStore>> Open(const std::filesystem::path& folder,
+                                                         bool is_temporary);
 
   // Absolute.
   std::filesystem::path FolderOf(const std::string& owner) const { return folder_ / owner; }
@@ -53,11 +55,13 @@ class BlobStore {
   absl::Status CopyTo(const std::filesystem::path& folder) const;
 
  private:
-  explicit BlobStore(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  BlobStore(std::filesystem::path folder, bool is_temporary)
+      : folder_(std::move(folder)), is_temporary_(is_temporary) {}
 
   absl::StatusOr<std::filesystem::path> PathOf(const BlobId& blob) const;
 
   const std::filesystem::path folder_;
+  const bool is_temporary_;
   absl::Mutex mutex_;
   std::set<std::filesystem::path> being_written_ ABSL_GUARDED_BY(mutex_);
 };

@@ -49,7 +49,7 @@ void Rows::ParseInto(int column, google::protobuf::MessageLite& message) const {
   }
 }
 
-Database::Database(const std::filesystem::path& path, bool durable)
+Database::Database(const std::filesystem::path& path, Durability durability)
     : path_(path), connection_(path.string(), SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE) {
   connection_.exec("PRAGMA locking_mode = EXCLUSIVE; PRAGMA temp_store = MEMORY");
   connection_.exec(
@@ -60,9 +60,13 @@ Database::Database(const std::filesystem::path& path, bool durable)
   // With a log, FULL differs from NORMAL only in flushing the log at each commit, which Flush does
   // without holding up the other transactions.
   const bool logged = IsOnLocalDisk(path);
-  connection_.exec(logged ? "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; "
-                            "PRAGMA wal_autocheckpoint = 8192"
-                          : "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL");
+  connection_.exec(durability == Durability::kTemporary ? "PRAGMA synchronous = OFF"
+                   : logged                             ? "PRAGMA synchronous = NORMAL"
+                                                        : "PRAGMA synchronous = FULL");
+  // An empty file needs no journal for its change to a log, which saves three flushes.
+  if (logged && version == 0) connection_.exec("PRAGMA journal_mode = MEMORY");
+  connection_.exec(logged ? "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 8192"
+                          : "PRAGMA journal_mode = TRUNCATE");
   connection_.exec("PRAGMA cache_size = -65536; PRAGMA secure_delete = FAST");
   SQLite::Transaction transaction(connection_);
   for (size_t step = version; step < kSchemaSteps.size(); ++step) {
@@ -70,7 +74,7 @@ Database::Database(const std::filesystem::path& path, bool durable)
     connection_.exec("PRAGMA user_version = " + std::to_string(step + 1));
   }
   transaction.commit();
-  if (!logged || !durable) return;
+  if (!logged || durability != Durability::kFlushed) return;
   log_ = Descriptor(open((path.string() + "-wal").c_str(), O_RDONLY | O_CLOEXEC));
   if (log_.get() < 0) throw std::runtime_error("its log cannot be opened");
   SyncFolder(path.parent_path());
@@ -78,9 +82,9 @@ Database::Database(const std::filesystem::path& path, bool durable)
 }
 
 absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::path& path,
-                                                         bool durable) {
+                                                         Durability durability) {
   try {
-    return std::unique_ptr<Database>(new Database(path, durable));
+    return std::unique_ptr<Database>(new Database(path, durability));
   } catch (const std::exception& error) {
     return absl::InternalError(absl::StrCat("cannot open ", path.string(), ": ", error.what()));
   }
@@ -96,7 +100,10 @@ absl::Status Database::Explain(const std::exception& error) const {
   if (sqlite != nullptr && sqlite->getErrorCode() == SQLITE_FULL) {
     return absl::ResourceExhaustedError("the disk of " + path_.string() + " is full");
   }
-  return absl::InternalError(absl::StrCat(path_.string(), ": ", error.what()));
+  // SQLite has no code for a quota.
+  const bool cannot_write = sqlite != nullptr && sqlite->getErrorCode() == SQLITE_IOERR;
+  return absl::InternalError(absl::StrCat(path_.string(), ": ", error.what(),
+                                          cannot_write ? "; is a quota on its disk used up?" : ""));
 }
 
 absl::Status Database::Transact(const std::function<absl::Status()>& body) {
@@ -121,16 +128,22 @@ absl::Status Database::Flush() {
   const absl::MutexLock lock(&flush_mutex_);
   while (flushing_ && commits_flushed_ < wanted) flush_ended_.Wait(&flush_mutex_);
   if (commits_flushed_ >= wanted) return absl::OkStatus();
+  THAW_RETURN_IF_ERROR(flush_failure_);
 
   flushing_ = true;
   const int64_t covered = commits_;
   flush_mutex_.Unlock();
-  absl::Status status = fdatasync(log_.get()) == 0 ? absl::OkStatus() : DiskError("write", path_);
+  const absl::Status status =
+      fdatasync(log_.get()) == 0 ? absl::OkStatus() : DiskError("write", path_);
   flush_mutex_.Lock();
   flushing_ = false;
-  if (status.ok()) commits_flushed_ = covered;
+  if (status.ok()) {
+    commits_flushed_ = covered;
+  } else {
+    flush_failure_ = {status.code(), absl::StrCat(status.message(), ". Restart the server")};
+  }
   flush_ended_.SignalAll();
-  return status;
+  return flush_failure_;
 }
 
 absl::Status Database::CopyTo(const std::filesystem::path& path) {

@@ -51,19 +51,27 @@ class Rows {
   Prepared& home_;
 };
 
+// What a power cut may do.
+enum class Durability {
+  kTemporary,   // Anything: the file will not be opened again.
+  kConsistent,  // Undo the last commits.
+  kFlushed,     // Undo those since the last Flush.
+};
+
 // Thread-safe, except that queries belong within Transact. They throw, and it catches.
 class Database {
  public:
-  // Creates or upgrades the schema, and refuses one from a later release. Unless `durable`, a power
-  // cut may undo the last commits, but never damages the file.
+  // Creates or upgrades the schema, and refuses one from a later release. The path must be
+  // absolute, since SQLite may take one that starts with "file:" for a URI.
   static absl::StatusOr<std::unique_ptr<Database>> Open(const std::filesystem::path& path,
-                                                        bool durable);
+                                                        Durability durability);
 
   // Runs `body` alone, and commits if it returns OK. The commit then survives the process's death.
   absl::Status Transact(const std::function<absl::Status()>& body);
 
   // Returns once the commits so far would survive a power cut too. Other transactions go on in the
-  // meantime, and callers that wait together share one flush.
+  // meantime, and callers that wait together share one flush. After one failure it always
+  // fails: Linux drops the pages that it could not write, and would report the next as a success.
   absl::Status Flush();
 
   // A consistent copy, taken while transactions go on.
@@ -111,7 +119,7 @@ class Database {
   }
 
  private:
-  Database(const std::filesystem::path& path, bool durable);
+  Database(const std::filesystem::path& path, Durability durability);
 
   Rows Prepare(const char* sql);
   absl::Status Explain(const std::exception& error) const;
@@ -136,6 +144,7 @@ class Database {
   absl::Mutex flush_mutex_;
   absl::CondVar flush_ended_;
   int64_t commits_flushed_ ABSL_GUARDED_BY(flush_mutex_) = 0;
+  absl::Status flush_failure_ ABSL_GUARDED_BY(flush_mutex_);
   bool flushing_ ABSL_GUARDED_BY(flush_mutex_) = false;
 };
 

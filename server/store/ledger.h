@@ -10,16 +10,12 @@
 #include <functional>
 #include <string>
 
-#include "absl/time/clock.h"
 #include "proto/service.pb.h"
+#include "server/clock.h"
 #include "server/store/blob_store.h"
 #include "server/store/database.h"
 
 namespace thaw::server {
-
-using Clock = std::function<absl::Time()>;
-
-inline double DateOf(absl::Time time) { return absl::ToDoubleSeconds(time - absl::UnixEpoch()); }
 
 // What a job still has.
 enum Keeps { kKeepsRecord = 0, kKeepsResults = 1, kKeepsAll = 2 };

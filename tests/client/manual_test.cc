@@ -1,8 +1,9 @@
 // The manual against the real flags. python/test_manual.py runs the examples for which it has data.
 
+#include <re2/re2.h>
+
 #include <filesystem>
 #include <iomanip>
-#include <regex>
 #include <sstream>
 
 #include "absl/strings/match.h"
@@ -65,15 +66,15 @@ absl::Status ParseExample(const std::string& line) {
 
 TEST(Manual, EveryCommandLineIsUnderstood) {
   // In an indented block, and up to where the shell would end the command.
-  const std::regex example(
+  const RE2 example(
       R"(^ {4,}(?:\S*time |\S+=\$\(|source <\()?(?:\S*bin/)?(thaw(?:-server|-worker)? +[-a-z][^#&|;>)]*))");
   int count = 0;
   for (const fs::path& page : Pages()) {
     const std::string text = absl::StrReplaceAll(ReadWholeFile(page).value(), {{"\\\n", " "}});
     for (const absl::string_view line : absl::StrSplit(text, '\n')) {
-      std::cmatch found;
-      if (!std::regex_search(line.begin(), line.end(), found, example)) continue;
-      EXPECT_EQ(ParseExample(found[1]), absl::OkStatus()) << page << ": " << found[1];
+      std::string found;
+      if (!RE2::PartialMatch(std::string(line), example, &found)) continue;
+      EXPECT_EQ(ParseExample(found), absl::OkStatus()) << page << ": " << found;
       ++count;
     }
   }
@@ -92,13 +93,16 @@ TEST(Manual, EveryPipelineIsUnderstood) {
 }
 
 TEST(Manual, EveryLinkLeadsToAFile) {
-  const std::regex link(R"link((?:\]\(|src=")([-\w./]+\.\w+)[#)"])link");
+  const RE2 link(R"link((?:\]\(|src=")([-\w./]+\.\w+)[#)"])link");
+  int count = 0;
   for (const fs::path& page : Pages()) {
     const std::string text = ReadWholeFile(page).value();
-    for (std::sregex_iterator found(text.begin(), text.end(), link), end; found != end; ++found) {
-      EXPECT_TRUE(fs::exists(page.parent_path() / found->str(1))) << page << ": " << found->str(1);
+    re2::StringPiece rest = text;
+    for (std::string file; RE2::FindAndConsume(&rest, link, &file); ++count) {
+      EXPECT_TRUE(fs::exists(page.parent_path() / file)) << page << ": " << file;
     }
   }
+  EXPECT_GT(count, 50);
 }
 
 }  // namespace

@@ -198,6 +198,15 @@ TEST_F(Embedded, PrintsWithoutLeavingAFile) {
   EXPECT_EQ(err, "thaw: FILE is required\n");
 }
 
+TEST_F(Embedded, ATemporaryStateGoesEvenIfThawIsKilled) {
+  const auto thaw =
+      Start("thaw", {"tally", "--table=data", "--trace=trace", "--gate=gate", "--dry-run"});
+  AwaitGate();
+  EXPECT_THAT(Listing("", "thaw-"), SizeIs(1));
+  thaw->Signal(SIGKILL);
+  EXPECT_TRUE(Eventually([&] { return Listing("", "thaw-").empty(); }));
+}
+
 TEST_F(Embedded, TakesAFolderARootAndOptionalFiles) {
   dir.Write("job/table.txt", "/gone/project/2.mrc\n?lost.mrc\n?Extract/4.mrc\n");
   ASSERT_EQ(Finish(Start("thaw", {"tally", "--table", "job", "--root", "data", "--out", "out"})), 0)
@@ -231,12 +240,13 @@ TEST_F(Embedded, RefusesFlagsThatCannotWork) {
 }
 
 TEST_F(Embedded, TakesNamesInAnyEncoding) {
-  const std::string folder = "ä b%41?#\xe9";
+  const std::string folder = "file:ä b%41?#\xe9";  // SQLite could take it for a URI.
   dir.Write(folder + "/\xff 1.mrc", "\x07");
   dir.Write(folder + "/table", "\xff 1.mrc\n");
   ASSERT_EQ(Finish(Start("thaw", {"tally", "--table", folder + "/table", "--out", folder})), 0)
       << err;
   EXPECT_EQ(dir.Read(folder + "/total.txt"), "7");
+  EXPECT_TRUE(dir.Has(folder + "/.thaw/queue.sqlite"));
   EXPECT_TRUE(nlohmann::json::accept(dir.Read(folder + "/summary.json")));
 }
 

@@ -25,7 +25,7 @@ class FreeEnergy : public testing::Test {
   // Sets `err`, and returns the exit status.
   int Thaw(std::vector<std::string> words, const std::vector<std::string>& more = {}) {
     words.insert(words.end(), more.begin(), more.end());
-    Program program(THAW_PROGRAM, words, dir);
+    Program program(PROGRAM_DIR "/thaw", words, dir);
     const int status = program.Wait();
     err = program.err();
     return status;

@@ -87,6 +87,14 @@ TEST_F(Remote, ReportsBadInputWithoutAWorker) {
   EXPECT_THAT(err, HasSubstr("it names no file"));
 }
 
+TEST_F(Remote, ATaskWhoseMessageIsTooLargeFailsItsJob) {
+  const auto server = StartServer();
+  ASSERT_EQ(Thaw({"user", "admin", "--grant", dir / "data", kAdmin}), 0) << err;
+  dir.Write("data/table.txt", std::string(64 << 20, 'a'));
+  EXPECT_EQ(Thaw({"tally", "--table=server:" + (dir / "data").string(), "--detach", kAdmin}), 1);
+  EXPECT_THAT(err, HasSubstr("a table names too many files"));
+}
+
 TEST_F(Remote, UploadsOnlyImagesOnRequest) {
   const auto server = StartServer();
   dir.Write("diary.txt", "private");

@@ -159,6 +159,14 @@ TEST_F(Slurm, FollowsTheBacklogWithinItsLimit) {
   EXPECT_EQ(states, (std::map<std::string, std::string>{{"1", "RUNNING"}}));
 }
 
+TEST_F(Slurm, AJobWhoseNodeIsBootingIsAwaitedButNotCancelled) {
+  Pass(10, 1);
+  states["1"] = "CONFIGURING";
+  Pass(60, 1);
+  Pass(60, 0);
+  EXPECT_EQ(states, (std::map<std::string, std::string>{{"1", "CONFIGURING"}}));
+}
+
 TEST_F(Slurm, BacksOffFromAScriptThatStartsNoWorker) {
   for (int i = 0; i < 1800; ++i) {
     Pass(2, 1);

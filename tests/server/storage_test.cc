@@ -1,10 +1,23 @@
 // What is kept, for how long, and through what.
 
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <csignal>
 
 #include "tests/server/facility_fixture.h"
+
+namespace {
+bool next_flush_fails = false;
+}
+
+// In place of the C library's. Like Linux, it reports a failure only once.
+extern "C" int fdatasync(int file) {  // NOLINT(readability-identifier-naming)
+  if (!std::exchange(next_flush_fails, false)) return syscall(SYS_fdatasync, file);
+  errno = EIO;
+  return -1;
+}
 
 namespace thaw::server {
 namespace {
@@ -150,6 +163,20 @@ TEST_F(StorageTest, WritesThatFailLeaveTheStateIntact) {
   ASSERT_EQ(queue->Retry(User("ada"), job), absl::OkStatus());
   EXPECT_EQ(Claim().task().kind(), "1");
   EXPECT_EQ(queue->List(User("ada"), {})->jobs_size(), 1);
+}
+
+TEST_F(StorageTest, WhatFailedToBeFlushedIsNotLaterCalledSafe) {
+  next_flush_fails = true;
+  EXPECT_FALSE(Store("ada", "rows").ok());
+  EXPECT_EQ(facility->store->Received({"ada", Sha256Of("rows")}), 0);
+
+  const api::JobRequest request = Request();
+  if (!dir.Has("state/queue.sqlite-wal")) GTEST_SKIP() << "SQLite itself flushes on this disk";
+  next_flush_fails = true;
+  EXPECT_FALSE(queue->Submit(User("ada"), request).ok());
+  EXPECT_THAT(facility->database->Flush().ToString(), HasSubstr("Restart the server"));
+  Reopen();
+  EXPECT_TRUE(queue->Submit(User("ada"), request).ok());
 }
 
 TEST_F(StorageTest, AServerCanStartFromABackup) {

@@ -42,7 +42,8 @@ sigset_t BlockStopSignals() {
   struct sigaction interrupt = {};
   sigaction(SIGINT, nullptr, &interrupt);
   const bool is_ours = !sigismember(&blocked, SIGINT) && interrupt.sa_handler != SIG_IGN;
-  return is_ours ? BlockSignals({SIGCHLD, SIGTERM, SIGINT}) : BlockSignals({SIGCHLD, SIGTERM});
+  return is_ours ? BlockSignals({SIGCHLD, SIGTERM, kStopWithServer, SIGINT})
+                 : BlockSignals({SIGCHLD, SIGTERM, kStopWithServer});
 }
 
 class Supervisor {
@@ -64,7 +65,7 @@ class Supervisor {
         Add(std::nullopt, 1);
       }
     }
-    Leave();
+    Leave(/*tell_server=*/signal != kStopWithServer);
     if (Count(Phase::kRefused) > 0) return absl::AbortedError("the server has refused this worker");
     if (Count(Phase::kUnfit) == posts_.size()) return absl::InternalError("no device can be used");
     return absl::OkStatus();
@@ -153,13 +154,13 @@ class Supervisor {
     }
   }
 
-  void Leave() {
+  void Leave(bool tell_server) {
     std::optional<Connection> connection;
     for (const Post& post : posts_) {
       if (post.process != 0) kill(post.process, SIGKILL);
     }
     for (const Post& post : posts_) {
-      if (post.process == 0) continue;
+      if (post.process == 0 || !tell_server) continue;
       if (!connection) connection.emplace(profile_);
       connection->Leave(post.self).IgnoreError();
     }

@@ -74,6 +74,7 @@ class TaskLoop {
     // Without a completion, the next claim hands the task back.
     absl::StatusOr<api::Lease> next = absl::AbortedError("it was cancelled, or cut off");
     if (!is_void) next = shift_.connection.Complete(completion);
+    if (absl::IsResourceExhausted(next.status())) ReportAsTooLarge(lease);
     const absl::Status& fault = next.ok() ? status : next.status();
     LogInfo(absl::StrFormat("job %d: task %d (%s), %.3f s: %s", lease.job(), lease.task_id(),
                             lease.task().kind(), absl::ToDoubleSeconds(absl::Now() - started),
@@ -85,6 +86,16 @@ class TaskLoop {
       shift_.start_afresh();
     }
     return std::move(next).value_or(api::Lease());
+  }
+
+  // gRPC refuses a message past the server's limit unread, so the task would be run for ever. If it
+  // was the server's disk that was exhausted, the lease has ended and this does nothing.
+  void ReportAsTooLarge(const api::Lease& lease) const {
+    api::Completion completion;
+    completion.set_lease(lease.id());
+    *completion.mutable_error() = ToError(absl::ResourceExhaustedError(
+        "a task's message to the server is too large, as when a table names too many files"));
+    shift_.connection.Complete(completion).IgnoreError();
   }
 
   absl::Status Execute(const api::Lease& lease, api::Completion& completion) {
@@ -106,7 +117,10 @@ class TaskLoop {
     if (!task.start()) encoded.set_peak_bytes(PeakBytes());
     if (task.gpu()) encoded.set_device(shift_.device.name());
     if (encoded.ByteSizeLong() < kMaxMessageBytes / 2) return absl::OkStatus();
-    const std::string bytes = encoded.SerializeAsString();
+    std::string bytes;
+    if (!encoded.SerializeToString(&bytes)) {
+      return absl::ResourceExhaustedError("a task's outcome is larger than 2 GiB");
+    }
     completion.set_stored_outcome(Sha256Of(bytes));
     return link_.Upload(completion.stored_outcome(), bytes);
   }

@@ -1,1 +1,1 @@
-thaw_test(daemon_test SOURCES job_files_test.cc LINKS thaw_daemon tally_options)
+target_sources(programs_test PRIVATE job_files_test.cc)

@@ -1,7 +1,9 @@
 """Calls to the server, which outlast its restarts."""
 
+import contextlib
 import hashlib
 import logging
+import math
 import time
 import urllib.parse
 from collections.abc import Callable, Iterator
@@ -15,10 +17,9 @@ from thaw_client.messages import CLASSES, Message, api
 from thaw_client.profile import Profile
 
 CHUNK_BYTES = 1 << 20
-_RETRY_SECONDS = 0.2
+_RETRY_SECONDS = 0.1
+_RECONNECT_SECONDS = 2.0  # Longer than gRPC's pause between two attempts.
 _KEEPALIVE_MILLISECONDS = 10_000
-# A server that stops cancels its calls.
-_LOST = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 Item = TypeVar("Item")
 logger = logging.getLogger("thaw_client")
@@ -48,6 +49,14 @@ def _dial(profile: Profile) -> grpc.Channel:
     return grpc.secure_channel(f"dns:///{profile.address}", credentials, list(options.items()))
 
 
+def _means_loss(code: grpc.StatusCode, details: str) -> bool:
+    """A server that stops cancels its calls, and a broken connection has two more codes."""
+    return code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED) or (
+        code in (grpc.StatusCode.UNKNOWN, grpc.StatusCode.INTERNAL)
+        and details.startswith(("Stream removed", "Received RST_STREAM"))
+    )
+
+
 class Connection:
     """Thread-safe. A server that has answered before is waited for, for `patience` seconds."""
 
@@ -57,6 +66,7 @@ class Connection:
         self._metadata = [("authorization", f"Bearer {profile.token}")]
         self._patience = patience
         self._has_answered = False
+        self._is_lost = False
         self._is_closed = False
 
     def close(self) -> None:
@@ -118,8 +128,12 @@ class Connection:
                 except grpc.RpcError as error:
                     if faults:
                         raise InputError(f"cannot read {path}: {faults[0].strerror}") from None
+                    # A power cut may have spoilt the part that the server had, and has now dropped.
+                    if error.code() == grpc.StatusCode.DATA_LOSS and rest.offset > 0:
+                        yield from attempt()
+                        return
                     if error.code() in (grpc.StatusCode.DATA_LOSS, grpc.StatusCode.OUT_OF_RANGE):
-                        raise InputError(f"{path}: it changed during the upload") from None
+                        raise InputError(f"{path}: it changed while it was read") from None
                     raise
             yield
 
@@ -142,12 +156,23 @@ class Connection:
         finally:
             answers.cancel()
 
+    def _reconnect(self, deadline: float | None) -> None:
+        """Unless a call waits for the connection, gRPC takes up to 20 s to make it again."""
+        left = math.inf if deadline is None else deadline - time.monotonic()
+        check = self._channel.unary_unary("/grpc.health.v1.Health/Check")
+        with contextlib.suppress(grpc.RpcError):
+            timeout = min(left, _RECONNECT_SECONDS)
+            check(b"", metadata=self._metadata, timeout=timeout, wait_for_ready=True)
+            self._is_lost = False
+
     def _persist(
         self, attempt: Callable[[], Iterator[Item]], deadline: float | None = None
     ) -> Iterator[Item]:
         lost_at = None
         while not self._is_closed:
             try:
+                if self._is_lost:
+                    self._reconnect(deadline)
                 for item in attempt():
                     self._has_answered, lost_at = True, None
                     yield item
@@ -158,8 +183,9 @@ class Connection:
                 raise TimeoutError
             if code == grpc.StatusCode.DEADLINE_EXCEEDED:
                 continue  # By the server's clock, a moment early.
-            if code not in _LOST:
+            if not _means_loss(code, details):
                 raise error_for(code.value[0], details)
+            self._is_lost = True
             if lost_at is None and self._has_answered and self._patience > 0:
                 logger.warning("Lost the server; waiting for it to return")
             lost_at = lost_at or time.monotonic()

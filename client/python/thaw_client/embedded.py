@@ -4,7 +4,6 @@ import contextlib
 import os
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -23,8 +22,7 @@ def embedded_server(
             "Install thaw, or give a server's profile"
         )
     with contextlib.ExitStack() as stack:
-        folder = state or stack.enter_context(tempfile.TemporaryDirectory(prefix="thaw-"))
-        flags = {"state": folder, "parent": os.getpid(), "threads": threads, "device": device}
+        flags = {"state": state, "parent": os.getpid(), "threads": threads, "device": device}
         server = subprocess.Popen(
             [program, "--embedded", *(f"--{k}={v}" for k, v in flags.items() if v is not None)],
             stdin=subprocess.DEVNULL,

@@ -1,14 +1,10 @@
 """A job's files, which are fetched when they are asked for."""
 
-import csv
 import dataclasses
-import io
 import json
+import os
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any
 
 from thaw_client.errors import InputError, ThawError, suggestion
 from thaw_client.folder import publish
@@ -16,8 +12,9 @@ from thaw_client.messages import Message, text
 from thaw_client.options import Folder
 from thaw_client.session import Session
 
-_MRC_HEADER_BYTES = 1024
-_MRC_TYPES = {0: "i1", 1: "<i2", 2: "<f4", 6: "<u2", 12: "<f2"}
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,27 +71,21 @@ class Result:
     def json(self, name: str) -> Any:
         return json.loads(self.read(name))
 
-    def array(self, name: str) -> NDArray[Any]:
+    def array(self, name: str) -> "NDArray[Any]":
         """A .npy file, or a map or stack with the axes z, y and x."""
         if not name.endswith((".npy", ".mrc", ".mrcs")):
             raise InputError(f"{name} is no array: only .npy, .mrc and .mrcs files are")
-        data = self.read(name)
-        if name.endswith(".npy"):
-            return np.asarray(np.load(io.BytesIO(data)))
-        header = np.frombuffer(data, "<i4", count=24).tolist()
-        values = np.frombuffer(data, _MRC_TYPES[header[3]], offset=_MRC_HEADER_BYTES + header[23])
-        return values.reshape(header[2::-1]).copy()
+        from thaw_client.arrays import from_mrc, from_npy
 
-    def table(self, name: str) -> NDArray[np.void]:
+        return (from_npy if name.endswith(".npy") else from_mrc)(self.read(name))
+
+    def table(self, name: str) -> "NDArray[np.void]":
         """A CSV file, as a structured array: table["mean"] is a column."""
         if not name.endswith(".csv"):
             raise InputError(f"{name} is no table: only .csv files are")
-        header, *rows = csv.reader(io.StringIO(text(self.read(name)), newline=""))
-        columns = {key: _column([row[i] for row in rows]) for i, key in enumerate(header)}
-        table = np.empty(len(rows), [(key, column.dtype) for key, column in columns.items()])
-        for key, column in columns.items():
-            table[key] = column
-        return table
+        from thaw_client.arrays import from_csv
+
+        return from_csv(text(self.read(name)))
 
     def save(self, folder: Folder) -> Path | None:
         """Writes all files, as thaw's --out does.
@@ -111,17 +102,8 @@ class Result:
                 with path.open("wb") as file:
                     for chunk in self._session.connection.download(self.id, blob):
                         report(file.write(chunk))
+                    file.flush()
+                    os.fsync(file.fileno())  # Before it takes the place of another.
 
             inputs = self._session.inputs.get(self.id, set())
             return publish(self._result, Path(folder).expanduser(), fetch, inputs)
-
-
-def _column(cells: list[str]) -> NDArray[Any]:
-    try:
-        # Python would read the name 20240101_0007 as a number.
-        if not any("_" in cell for cell in cells):
-            is_whole = all(cell.removeprefix("-").isdecimal() for cell in cells)
-            return np.array([int(cell) if is_whole else float(cell or "nan") for cell in cells])
-    except ValueError:
-        pass
-    return np.array(cells, dtype=str)

@@ -13,6 +13,9 @@ from facility import PROGRAMS, ROOT, Facility, sh
 
 PARTICLES = 200
 MODELS = 11
+# A rough search of poses, since these tests are not about its accuracy.
+QUICK = {"effort": 0.1, "band_limit": 30}
+QUICK_FLAGS = [f"--{key.replace('_', '-')}={value}" for key, value in QUICK.items()]
 
 os.environ["PATH"] = f"{PROGRAMS}:{os.environ['PATH']}"
 os.environ["OMP_NUM_THREADS"] = "1"

@@ -15,13 +15,13 @@ from pathlib import Path
 
 import numpy as np
 from facility import Facility, until
-from support import MODELS, PARTICLES, InDataFolder, shared_server, thaw
+from support import MODELS, PARTICLES, QUICK, QUICK_FLAGS, InDataFolder, shared_server, thaw
 
 import thaw_client
 from thaw_client import Client, InputError, cli
+from thaw_client.arrays import _column
 from thaw_client.commands import COMMANDS
 from thaw_client.options import Options
-from thaw_client.result import _column
 
 NODES = [f"nodes/{5 * i}.txt" for i in range(MODELS)]
 TINY = {"models": NODES[:2], "count": 20, "box": 24, "pixel_size": 5}
@@ -45,12 +45,13 @@ class ClientTest(InDataFolder):
         self.remote = self.enterContext(Client("ada.toml"))
 
     def test_a_profile_equals_the_shell_s_here_and_on_a_server(self):
-        job = self.remote.free_energy(particles=Path("particles.star"), models="nodes/*.txt")
+        particles = Path("particles.star")
+        job = self.remote.free_energy(particles=particles, models="nodes/*.txt", **QUICK)
         result = job.wait()
         self.assertEqual(result.summary["options"]["models"], NODES)
         self.assertEqual(result.array("log_likelihood.npy").shape, (PARTICLES, MODELS))
         words = ["--particles=particles.star", "--models", *NODES, "--out=run"]
-        thaw("free-energy", *words, "--profile=ada.toml")
+        thaw("free-energy", *words, *QUICK_FLAGS, "--profile=ada.toml")
         with open("run/profile.csv") as file:
             means = [float(row["mean"]) for row in csv.DictReader(file)]
         self.assertEqual(result.table("profile.csv")["mean"].tolist(), means)
@@ -142,13 +143,15 @@ class ClientTest(InDataFolder):
 
         server.kill()
         server.wait()
-        with Client(profile) as late, self.assertRaisesRegex(ConnectionError, "no server answers"):
+        late = self.enterContext(Client(profile))
+        with self.assertRaisesRegex(ConnectionError, "no server answers"):
             late.jobs()
         restart = threading.Timer(0.3, lambda: (facility.start_server(), facility.start_worker()))
         restart.start()
         with self.assertLogs("thaw_client") as logs:
             self.assertEqual(len(job.wait(timeout=60).table("truth.csv")), 2)
         restart.join()
+        self.assertEqual(len(late.jobs()), 1)  # At its first try.
         self.assertIn("Lost the server", logs.output[0])
         self.assertIn("succeeded", job.log()[-1])
         facility.thaw("user", "bob", "--save=bob.toml")
@@ -178,7 +181,7 @@ class ClientTest(InDataFolder):
         for seed, progress in enumerate([None, True], 10):
             with contextlib.redirect_stderr(io.StringIO()) as shown:
                 client = self.enterContext(Client("ada.toml", progress=progress))
-                client.simulate(**TINY | {"count": 10_000}, seed=seed).wait()
+                client.simulate(**TINY | {"count": 2000}, seed=seed).wait()
             self.assertEqual("%|" in shown.getvalue(), bool(progress), shown.getvalue())
 
     def test_the_private_server_ends_with_python(self):

@@ -5,6 +5,7 @@ parses those that are left out here.
 """
 
 import contextlib
+import functools
 import io
 import re
 import shutil
@@ -13,9 +14,12 @@ import sys
 import unittest
 import warnings
 from pathlib import Path
+from unittest import mock
 
 from facility import ROOT
-from support import InDataFolder, thaw
+from support import QUICK, QUICK_FLAGS, InDataFolder, thaw
+
+from thaw_client import Client
 
 # The commands that 200 particles of a few small models serve.
 SERVED = "free-energy likelihood sample select inspect reconstruct subspace landscape pipeline path"
@@ -25,8 +29,9 @@ EXAMPLE = re.compile(
     re.MULTILINE,
 )
 PRELUDE = f"""
-thaw() {{ command thaw "$@" $([[ $* == *--profile* ]] || echo --profile ada.toml); }}
-thaw-client() {{ {sys.executable} -m thaw_client "$@"; }}
+quick() {{ [[ $1 != free-energy && $1 != likelihood ]] || echo {" ".join(QUICK_FLAGS)}; }}
+thaw() {{ command thaw "$@" $(quick "$1") $([[ $* == *--profile* ]] || echo --profile ada.toml); }}
+thaw-client() {{ {sys.executable} -m thaw_client "$@" $(quick "$1"); }}
 [[ ! -f variables ]] || source variables
 trap 'declare -p id >variables 2>/dev/null' EXIT
 """
@@ -44,6 +49,9 @@ def write_structure(beads, pdb):
 class Manual(InDataFolder):
     def setUp(self):
         super().setUp()
+        for name in ("free_energy", "likelihood"):
+            quick = functools.partialmethod(getattr(Client, name), **QUICK)
+            self.enterContext(mock.patch.object(Client, name, quick))
         for model in Path("nodes").iterdir():
             model.rename(model.with_name(f"{int(model.stem):02}.mrc"))
         too_hard = shutil.ignore_patterns("*-to-profile.toml")  # For half of so few particles.
@@ -54,7 +62,7 @@ class Manual(InDataFolder):
         write_structure(max(Path("nodes").iterdir()), Path("open.pdb"))
         models = sorted(Path("nodes").iterdir())
         words = ["--particles=particles.star", "--models", *models, "--profile=ada.toml"]
-        thaw("free-energy", *words, "--out=run")
+        thaw("free-energy", *words, *QUICK_FLAGS, "--out=run")
         shutil.copytree("run", "result")
         thaw("subspace", "--particles=run_data.star", "--out=subspace", "--profile=ada.toml")
 

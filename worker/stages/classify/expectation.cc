@@ -72,7 +72,7 @@ class Expecter {
       }
       THAW_RETURN_IF_ERROR(AddTerms(terms));
       if (!context.Progress(begin + images_.count, total)) {
-        return absl::CancelledError("the job was cancelled");
+        return absl::CancelledError();
       }
     }
     return std::move(result_);

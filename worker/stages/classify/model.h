@@ -24,8 +24,10 @@ struct Class {
   std::vector<float> image;  // Spans the box, with Model::size pixels a side.
   double share = 0;
   double resolution_shell = 0;
+  // The point of the average that became the image's centre. Only the last classes are moved.
+  Vector3 centre_angstrom;
 };
-THAW_FIELDS(Class, image, share, resolution)
+THAW_FIELDS(Class, image, share, resolution, centre)
 
 // What an iteration starts from.
 struct Model {

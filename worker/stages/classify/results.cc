@@ -15,13 +15,17 @@ namespace thaw::classify {
 namespace {
 
 // `labels` is NaN for a row that was left out.
-std::string EncodeParticles(const io::ParticleTable& table, std::span<const Assignment> assignments,
+std::string EncodeParticles(const io::ParticleTable& table, const Model& model,
+                            std::span<const Assignment> assignments,
                             std::span<const double> labels) {
   std::vector<particles::Column> columns =
       particles::PoseColumns(table, [&](int64_t row) -> std::optional<Pose> {
         const Assignment& own = assignments[row];
         if (own.number < 0) return std::nullopt;
-        return Pose{0, 0, own.psi_degrees, own.origin_x_angstrom, own.origin_y_angstrom};
+        const Vector3 moved =
+            RotationOf({0, 0, own.psi_degrees}) * model.classes[own.number].centre_angstrom;
+        return Pose{0, 0, own.psi_degrees, own.origin_x_angstrom - moved.x,
+                    own.origin_y_angstrom - moved.y};
       });
   // A table that had no 3D poses must not seem to have them now.
   if (!table.particles().Column("rlnAngleRot")) columns.erase(columns.begin(), columns.begin() + 2);
@@ -85,7 +89,7 @@ absl::Status Publish(const Plan& plan, const Model& model, const particles::Part
   context.Result("classes.mrcs", Blob(io::EncodeMrcStack(stack, model.size, set.pixel_angstrom)));
   context.Result("classes.csv", Blob(std::move(csv)));
   context.Result("labels.npy", Blob(io::EncodeNpy(labels, {std::ssize(labels)})));
-  context.Result("particles.star", Blob(EncodeParticles(set.table, assignments, labels)));
+  context.Result("particles.star", Blob(EncodeParticles(set.table, model, assignments, labels)));
 
   const double resolution = plan.layout.box_angstrom() / mean_shell;
   context.Summarize("classify", {{"particles", used},

@@ -18,6 +18,8 @@ constexpr double kWidestSearchBand = 28;
 constexpr double kKeptInformation = 0.9;
 constexpr int kSpareShells = 3;
 constexpr double kDamping = 0.03;
+// Only what stands above this share of a class's peak counts as its mass.
+constexpr float kMassLevel = 0.2F;
 // A class with less of an even share than this makes way for half of the largest.
 constexpr double kLeastShare = 0.15;
 // Only the last iterations need every particle.
@@ -54,8 +56,14 @@ class Averager {
     }
   }
 
-  std::vector<float> Plain(const GridSums& sums, double damping) const {
+  // `centre`, in whole pixels, moves to the middle before the mask is applied.
+  std::vector<float> Plain(const GridSums& sums, double damping, const Vector3& centre = {}) const {
     std::vector<float> image = plane_.Quotient(sums, damping);
+    const int across = centre.x + size_, down = centre.y + size_;
+    std::ranges::rotate(image, image.begin() + down % size_ * size_);
+    for (auto row = image.begin(); row != image.end(); row += size_) {
+      std::rotate(row, row + across % size_, row + size_);
+    }
     double level = 0, area = 1e-9;
     for (size_t i = 0; i < image.size(); ++i) {
       level += (1 - mask_[i]) * image[i];
@@ -66,11 +74,12 @@ class Averager {
   }
 
   // Each shell is filtered by the Wiener gain that the correlation of the halves implies.
-  Average Regularised(const GridSums& first, const GridSums& second) const {
+  Average Regularised(const GridSums& first, const GridSums& second,
+                      const Vector3& centre = {}) const {
     GridSums both = first;
     AddTo(second, both);
-    const std::array<HalfSpectrum, 2> halves = {fft_.Forward(Plain(first, kDamping)),
-                                                fft_.Forward(Plain(second, kDamping))};
+    const std::array<HalfSpectrum, 2> halves = {fft_.Forward(Plain(first, kDamping, centre)),
+                                                fft_.Forward(Plain(second, kDamping, centre))};
     const std::vector<double> correlation = RingCorrelation(halves[0], halves[1]);
     Average average{{.resolution_shell = ResolutionShell(correlation, 1.0 / 3)}};
     const double last = ResolutionShell(correlation, 0.1) + 1;
@@ -80,7 +89,7 @@ class Averager {
       gains[shell] = (1 + kDamping) * 2 * frc / (1 + frc);
     }
     gains.push_back(0);
-    const HalfSpectrum whole = Filtered(fft_.Forward(Plain(both, kDamping)), gains);
+    const HalfSpectrum whole = Filtered(fft_.Forward(Plain(both, kDamping, centre)), gains);
     average.power = ShellPower(whole);
     for (double& power : average.power) power *= power_scale_;
     average.whole.image = ImageOf(whole);
@@ -134,6 +143,38 @@ class Averager {
   ImageFft fft_;
   std::vector<float> mask_;
 };
+
+// In whole pixels from the middle. `sign` is that of protein.
+Vector3 CentreOfMass(std::span<const float> image, int size, float sign) {
+  const auto [darkest, brightest] = std::ranges::minmax(image);
+  const float level = kMassLevel * (sign > 0 ? brightest : -darkest);
+  Vector3 moment;
+  float total = 1e-30F;
+  for (int i = 0; i < size * size; ++i) {
+    const int x = i % size - size / 2, y = i / size - size / 2;
+    const float mass = std::max(0.0F, sign * image[i] - level);
+    moment = moment + Vector3(x, y) * mass;
+    total += mass;
+  }
+  return {std::round(moment.x / total), std::round(moment.y / total)};
+}
+
+// Nothing holds a class at its molecule's centre, and picks often favour one end.
+void Centre(const Plan& plan, const Averager& averager, const Sums& sums, Model& model) {
+  double skew = 0;
+  for (const Class& one : model.classes) {
+    for (const float value : one.image) skew += one.share * std::pow(value, 3);
+  }
+#pragma omp parallel for
+  for (int number = 0; number < plan.classes; ++number) {
+    Class& one = model.classes[number];
+    const Vector3 centre = CentreOfMass(one.image, model.size, skew < 0 ? -1 : 1);
+    const double share = one.share;
+    one = averager.Regularised(sums.planes[2 * number], sums.planes[2 * number + 1], centre).whole;
+    one.share = share;
+    one.centre_angstrom = centre * plan.layout.pixel_angstrom;
+  }
+}
 
 void SetBands(const Plan& plan, double wanted, Model& model) {
   model.search_band = std::min({wanted, kWidestSearchBand, 1.0 * LastShell(plan)});
@@ -194,6 +235,7 @@ Model NextModel(const Plan& plan, const Model& model, const Sums& sums) {
   SetBands(plan, std::max(kFirstBand, plan.power.InformativeBand(signal, kKeptInformation) + 1),
            next);
 
+  if (next.iteration == plan.iterations) Centre(plan, averager, sums, next);
   if (next.iteration + kWholeIterations >= plan.iterations) return next;
   std::vector<int> order(plan.classes);
   std::iota(order.begin(), order.end(), 0);

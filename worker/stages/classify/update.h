@@ -11,7 +11,8 @@ Model ModelForDealing(const Plan& plan);
 Model FirstModel(const Plan& plan, const Sums& dealt);
 inline constexpr int kDealtPerClass = 6;
 
-// After the last iteration its images are for showing: they have the particles' size.
+// After the last iteration its images are for showing: they are centred, and have the particles'
+// size.
 Model NextModel(const Plan& plan, const Model& model, const Sums& sums);
 
 int64_t ParticlesIn(const Plan& plan, int iteration);

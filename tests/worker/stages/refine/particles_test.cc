@@ -180,10 +180,11 @@ TEST(RefineTest, RefusesWhatCannotWork) {
 
 class ClassifyTest : public testing::TestWithParam<NamedDevice> {};
 
-// Rods of unequal beads, and triangles, all lying in the image's plane.
-TEST_P(ClassifyTest, SeparatesTwoShapesAndAlignsThem) {
+// Rods of unequal beads, and triangles, all lying in the image's plane. The rods are picked off
+// centre.
+TEST_P(ClassifyTest, SeparatesTwoShapesAndAlignsAndCentresThem) {
   const std::array<Blobby, 2> shapes = {
-      Blobby{{{-18, 0, 0}, {0, 0, 0}, {14, 0, 0}, {16, 5, 0}}},
+      Blobby{{{-18, 0, 0}, {0, 0, 0}, {14, 0, 0}, {16, 5, 0}}}.Moved({0, 7, 0}),
       Blobby{{{-12, -9, 0}, {12, -9, 0}, {0, 14, 0}, {0, 14, 0}}}};
   const BlobScene scene{.signal_to_noise = 1e-3};
   std::vector<likelihood::Particle> particles = scene.Particles(60);
@@ -212,14 +213,22 @@ TEST_P(ClassifyTest, SeparatesTwoShapesAndAlignsThem) {
   const std::vector<double> classes = StarColumn(star, "rlnClassNumber");
   const std::vector<double> psi = StarColumn(star, "rlnAnglePsi");
   int together = 0;
-  std::complex<double> agreement;
+  std::complex<double> agreement, centre;
+  const std::vector<double> x = StarColumn(star, "rlnOriginXAngst"),
+                            y = StarColumn(star, "rlnOriginYAngst");
   for (const likelihood::Particle& one : particles) {
     together += (classes[one.row] == 1) == (one.row % 2 == 0);
-    if (one.row % 2 == 0)
-      agreement += std::polar(1.0 / 30, Radians(psi[one.row] - one.pose->psi_degrees));
+    if (one.row % 2 != 0) continue;
+    const Pose& pose = *one.pose;
+    agreement += std::polar(1.0 / 30, Radians(psi[one.row] - pose.psi_degrees));
+    centre +=
+        std::complex(pose.origin_x_angstrom - x[one.row], pose.origin_y_angstrom - y[one.row]) *
+        std::polar(1.0 / 30, Radians(pose.psi_degrees));
   }
   EXPECT_GE(std::abs(together - 30), 28);
   EXPECT_GT(std::abs(agreement), 0.9);
+  EXPECT_LT(std::abs(centre - std::complex(3.0, 8.25)), 3.5)
+      << centre;  // The rod's centre of mass.
   EXPECT_EQ(star.find("rlnAngleRot"), std::string::npos);
   options.set_classes(11);
   EXPECT_EQ(Refusal(RunOn("classify", options, files)),

@@ -33,9 +33,28 @@ bool IsAlreadyBuilt(std::span<const io::Atom> listed, std::span<const io::Atom> 
   return cells_of(built) / built.size() < 0.75 * cells_of(listed) / listed.size();
 }
 
-// Unasked, the first assembly is built only if the file is plainly the unit that it describes.
-absl::Status ChooseAssembly(const std::string& name, const std::string& asked,
+std::set<io::ShortName> ChainsOf(const io::Assembly& assembly) {
+  std::set<io::ShortName> named;
+  for (const io::Assembly::Part& part : assembly.parts)
+    named.insert(part.chains.begin(), part.chains.end());
+  return named;
+}
+
+// As in a crystal's asymmetric unit: the assemblies name the file's chains, but none names all.
+bool HoldsSeveralMolecules(const io::Structure& structure) {
+  std::set<io::ShortName> named;
+  for (const io::Assembly& assembly : structure.assemblies) {
+    std::set<io::ShortName> own = ChainsOf(assembly);
+    if (own == structure.chains) return false;
+    named.merge(own);
+  }
+  return named == structure.chains;
+}
+
+// Unasked, the first assembly is built only if the file is plainly what the header describes.
+absl::Status ChooseAssembly(const std::string& name, const AtomReading& reading,
                             io::Structure& structure, std::string& note) {
+  const std::string& asked = reading.assembly;
   const std::vector<io::Assembly>& all = structure.assemblies;
   if (asked == "none" || (asked.empty() && all.empty())) return absl::OkStatus();
   const auto chosen =
@@ -47,18 +66,19 @@ absl::Status ChooseAssembly(const std::string& name, const std::string& asked,
                         }));
   }
   if (asked.empty()) {
-    if (!chosen->adds_copies() || structure.has_added_copies) return absl::OkStatus();
+    // A selection says for itself which molecule is meant.
+    const bool one_of_several = reading.atoms.empty() && HoldsSeveralMolecules(structure);
+    if (!(chosen->adds_copies() || one_of_several) || structure.has_added_copies)
+      return absl::OkStatus();
     note =
         "the header describes a larger assembly that does not fit the listed atoms, so only those "
         "are used; see --assembly";
-    std::set<io::ShortName> named;
-    for (const io::Assembly::Part& part : chosen->parts)
-      named.insert(part.chains.begin(), part.chains.end());
-    if (named != structure.chains) return absl::OkStatus();
+    if (!one_of_several && ChainsOf(*chosen) != structure.chains) return absl::OkStatus();
     THAW_ASSIGN_OR_RETURN(const auto built, io::BuildAssembly(name, *chosen, structure.models[0]));
     if (IsAlreadyBuilt(structure.models[0], built)) return absl::OkStatus();
-    note =
-        "the biological assembly was built from the header; --assembly none keeps the listed atoms";
+    note = absl::StrCat(one_of_several ? "of the header's molecules, only the first is used"
+                                       : "the biological assembly was built from the header",
+                        "; --assembly none keeps the listed atoms");
   }
   int64_t total = 0;
   for (std::vector<io::Atom>& atoms : structure.models) {
@@ -114,8 +134,7 @@ absl::StatusOr<ModelFile> ModelFile::Read(const Inputs& inputs, const std::strin
         return io::BadInput(name,
                             "has no coordinates; give it with --topology, and a trajectory here");
       content.structure_ = *std::move(structure);
-      THAW_RETURN_IF_ERROR(
-          ChooseAssembly(name, reading.assembly, content.structure_, content.note));
+      THAW_RETURN_IF_ERROR(ChooseAssembly(name, reading, content.structure_, content.note));
       return content;
     }
     content.kind = ModelKind::kBeads;

@@ -160,6 +160,29 @@ TEST(Assembly, IsBuiltUnaskedOnlyIfTheFileIsItsUnit) {
   EXPECT_EQ(count(atom('A', 10) + atom('B', 20) + atom('B', 30), "1"), 2);
 }
 
+TEST(Assembly, ACrystalOfSeveralMoleculesGivesTheFirst) {
+  const auto molecule = [](int number, const char* chains) {
+    return absl::StrCat("REMARK 350 BIOMOLECULE: ", number,
+                        "\nREMARK 350 APPLY THE FOLLOWING TO CHAINS: ", chains,
+                        "\nREMARK 350   BIOMT1   1  1 0 0 0\nREMARK 350   BIOMT2   1  0 1 0 0\n"
+                        "REMARK 350   BIOMT3   1  0 0 1 0\n");
+  };
+  const auto count = [](const std::string& header, const ModelOptions& options = {}) {
+    const std::string atoms =
+        "ATOM      1  CA  ALA A   1      10.000   1.000   1.000\n"
+        "ATOM      2  CA  ALA B   1      20.000   1.000   1.000\n"
+        "ATOM      3  CA  ALA B   2      24.000   1.000   1.000\n";
+    return Must(Survey(options, {"m"}, {{"m", header + atoms}})).models.at(0).size();
+  };
+  const std::string apart = molecule(1, "A") + molecule(2, "B");
+  EXPECT_EQ(count(apart), 1);
+  EXPECT_EQ(count(molecule(1, "A")), 3);  // Someone has added B.
+  EXPECT_EQ(count(apart + molecule(3, "A, B")), 3);
+  ModelOptions options;
+  options.set_atoms("chain B");
+  EXPECT_EQ(count(apart, options), 2);
+}
+
 TEST(LikelierOrder, RestoresAnyShuffledArc) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 50; ++trial) {

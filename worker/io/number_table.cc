@@ -195,9 +195,9 @@ absl::StatusOr<NumberTable> ReadNumberTable(const FileHandle& file) {
   return table;
 }
 
-absl::StatusOr<std::vector<NamedRow>> ReadNamedRows(const FileHandle& file,
-                                                    const std::string& name_label,
-                                                    const std::vector<std::string>& number_labels) {
+absl::StatusOr<std::vector<NamedRow>> ReadAnyNamedRows(
+    const FileHandle& file, const std::string& name_label,
+    const std::vector<std::string>& number_labels) {
   THAW_ASSIGN_OR_RETURN(const std::string text, ReadText(file));
   const std::vector<Line> lines = LinesOf(text);
   Dialect dialect = DialectOf(lines);
@@ -235,9 +235,16 @@ absl::StatusOr<std::vector<NamedRow>> ReadNamedRows(const FileHandle& file,
                       Quoted({cell.data(), cell.size()}), " is not a number");
     }
   }
-  if (!rows.empty()) return rows;
-  return BadInput(file->name(), "needs a header with the columns ", absl::StrJoin(labels, ", "),
-                  ", and rows under it");
+  return rows;
+}
+
+absl::StatusOr<std::vector<NamedRow>> ReadNamedRows(const FileHandle& file,
+                                                    const std::string& name_label,
+                                                    const std::vector<std::string>& number_labels) {
+  absl::StatusOr<std::vector<NamedRow>> rows = ReadAnyNamedRows(file, name_label, number_labels);
+  if (!rows.ok() || !rows->empty()) return rows;
+  return BadInput(file->name(), "needs a header with the columns ", name_label, ", ",
+                  absl::StrJoin(number_labels, ", "), ", and rows under it");
 }
 
 }  // namespace thaw::io

@@ -32,5 +32,9 @@ struct NamedRow {
 absl::StatusOr<std::vector<NamedRow>> ReadNamedRows(const FileHandle& file,
                                                     const std::string& name_label,
                                                     const std::vector<std::string>& number_labels);
+// The same, but a file without that header has no rows.
+absl::StatusOr<std::vector<NamedRow>> ReadAnyNamedRows(
+    const FileHandle& file, const std::string& name_label,
+    const std::vector<std::string>& number_labels);
 
 }  // namespace thaw::io

@@ -12,6 +12,7 @@
 
 namespace thaw {
 
+inline constexpr const char* kMatrixName = "log_likelihood.npy";
 inline constexpr const char* kHandoverName = "log_likelihood.json";
 
 // A way to divide the particles that should not change their profile.

@@ -29,6 +29,20 @@ constexpr int kSavedDraws = 1000;
 constexpr int kHistogramBins = 16;
 constexpr size_t kListedGroups = 10;
 
+// The column headed "weight", or else the whole table.
+absl::StatusOr<io::NumberTable> ReadWeightsTable(const io::FileHandle& file, int structures) {
+  const auto named = io::ReadAnyNamedRows(file, "weight", {"weight"});
+  if (named.ok() && !named->empty()) {
+    io::NumberTable column{.columns = 1};
+    for (const io::NamedRow& row : *named) column.values.push_back(row.numbers[0]);
+    return column;
+  }
+  absl::StatusOr<io::NumberTable> table = io::ReadNumberTable(file);
+  // The word may only be in the title of a list.
+  const bool is_list = table.ok() && table->columns == 1 && std::ssize(table->values) == structures;
+  return named.ok() || is_list ? table : named.status();
+}
+
 absl::StatusOr<std::vector<double>> ReadPriorWeights(const io::FileHandle& file, int structures) {
   THAW_ASSIGN_OR_RETURN(const io::FileKind kind, io::KindOf(file));
   std::vector<double> weights;
@@ -37,10 +51,8 @@ absl::StatusOr<std::vector<double>> ReadPriorWeights(const io::FileHandle& file,
     THAW_ASSIGN_OR_RETURN(io::NpyArray array, io::ReadNpy(*file));
     weights = std::move(array.values);
     if (array.shape.size() > 1) columns = array.shape.back();
-  } else if (const auto named = io::ReadNamedRows(file, "weight", {"weight"}); named.ok()) {
-    for (const io::NamedRow& row : *named) weights.push_back(row.numbers[0]);
   } else {
-    THAW_ASSIGN_OR_RETURN(io::NumberTable table, io::ReadNumberTable(file));
+    THAW_ASSIGN_OR_RETURN(io::NumberTable table, ReadWeightsTable(file, structures));
     weights = std::move(table.values);
     columns = table.columns;
   }

@@ -143,6 +143,7 @@ absl::Status Divide(const RankOptions& options, TaskContext& context) {
   for (const Blobs& child : context.children()) {
     for (const auto& [name, blob] : child) judge.arguments.Set(name, blob);
   }
+  context.Foresee(0);
   context.Fork(std::move(tasks), std::move(judge));
   return absl::OkStatus();
 }

@@ -23,8 +23,8 @@
 namespace thaw::many {
 namespace {
 
+using likelihood::kWholePlanArgument;
 using likelihood::Plan;
-using sampling::kMatrixName;
 
 constexpr int kMostSearchedInFull = 128;
 constexpr int kMostColumns = 10000;
@@ -111,12 +111,12 @@ absl::StatusOr<Scoring> FromImages(const ScoreOptions& options, TaskContext& con
   const Blobs all = {{likelihood::kModelsArgument, Pack(plan.models)}};
   scoring.children = {options.search_all() || scoring.models <= kMostSearchedInFull
                           ? Task("likelihood", given, all)
-                          : Task("many.compare", given, {{"all", Pack(plan)}})};
+                          : Task("many.compare", given, {{kWholePlanArgument, Pack(plan)}})};
   return scoring;
 }
 
 absl::Status Compare(const LikelihoodOptions& options, TaskContext& context) {
-  THAW_ASSIGN_OR_RETURN(const Plan all, Unpack<Plan>(context.arguments(), "all"));
+  THAW_ASSIGN_OR_RETURN(const Plan all, Unpack<Plan>(context.arguments(), kWholePlanArgument));
   std::vector<Task> parts;
   for (int first = 0; first < std::ssize(all.models.entries); first += kSignaturesPerTask) {
     const int count = std::min<int>(kSignaturesPerTask, all.models.entries.size() - first);
@@ -129,10 +129,11 @@ absl::Status Compare(const LikelihoodOptions& options, TaskContext& context) {
 
 absl::Status MeasureSignatures(const LikelihoodOptions& /*options*/, TaskContext& context) {
   using Range = std::array<int, 2>;
-  THAW_ASSIGN_OR_RETURN(const Plan all, Unpack<Plan>(context.arguments(), "all"));
+  THAW_ASSIGN_OR_RETURN(const Plan all, Unpack<Plan>(context.arguments(), kWholePlanArgument));
   THAW_ASSIGN_OR_RETURN(const Range range, Unpack<Range>(context.arguments(), "range"));
   const Signatures signatures(all.box_pixels, all.pixel_angstrom);
-  const models::DensityLoader load = models::OpenModels(context.inputs(), all.models);
+  THAW_ASSIGN_OR_RETURN(const models::DensityLoader load,
+                        likelihood::OpenFocused(context.inputs(), all.models, all.focus));
   Points points{signatures.dimensions(), std::vector<float>(signatures.dimensions() * range[1])};
   const auto measure = [&](int i) -> absl::Status {
     THAW_ASSIGN_OR_RETURN(const Volume density, load(range[0] + i));
@@ -146,7 +147,7 @@ absl::Status MeasureSignatures(const LikelihoodOptions& /*options*/, TaskContext
 }
 
 absl::Status SearchLandmarks(const LikelihoodOptions& options, TaskContext& context) {
-  THAW_ASSIGN_OR_RETURN(const Plan all, Unpack<Plan>(context.arguments(), "all"));
+  THAW_ASSIGN_OR_RETURN(const Plan all, Unpack<Plan>(context.arguments(), kWholePlanArgument));
   Points signatures;
   for (const Blobs& child : context.children()) {
     THAW_ASSIGN_OR_RETURN(const Points part, Unpack<Points>(child, "signatures"));
@@ -167,7 +168,8 @@ absl::Status SearchLandmarks(const LikelihoodOptions& options, TaskContext& cont
   Task patch("many.patch", options, context.arguments());
   patch.arguments.Set("signatures", Pack(signatures));
   patch.arguments.Set("landmarks", Pack(landmarks));
-  const Blobs chosen = {{likelihood::kModelsArgument, Pack(Narrowed(all.models, landmarks))}};
+  Blobs chosen = context.arguments();
+  chosen.Set(likelihood::kModelsArgument, Pack(Narrowed(all.models, landmarks)));
   context.Fork({Task("likelihood", options, chosen)}, std::move(patch));
   return absl::OkStatus();
 }
@@ -296,7 +298,7 @@ absl::Status Patch(const LikelihoodOptions& options, TaskContext& context) {
     }
     (rounds.count == 1 ? rounds.trial : rounds.done).push_back(std::move(search));
   }
-  THAW_ASSIGN_OR_RETURN(const Plan all, Unpack<Plan>(state, "all"));
+  THAW_ASSIGN_OR_RETURN(const Plan all, Unpack<Plan>(state, kWholePlanArgument));
   THAW_ASSIGN_OR_RETURN(const Plan plan, Unpack<Plan>(state, "plan"));
   Outcome outcome;
   THAW_ASSIGN_OR_RETURN(outcome.landmarks, Unpack<std::vector<int>>(state, "landmarks"));

@@ -256,9 +256,8 @@ void WriteSurface(const sampling::Sample& sample, const Terrain& terrain, const 
     if (empty) {
       warnings.emplace_back(
           "Hardly any particle lies on the barrier. The data show only that it is at least about "
-          "as "
-          "high as its lower bound; the rest of its height, and the path's course, come from the "
-          "prior.");
+          "as high as its lower bound; the rest of its height, and the path's course, come from "
+          "the prior.");
     }
   } else {
     context.Conclude(

@@ -15,8 +15,6 @@ class SampleOptions;
 
 namespace thaw::sampling {
 
-inline constexpr const char* kMatrixName = "log_likelihood.npy";
-
 // May refuse the number of models. `source` is what the user named.
 using NodeCheck = std::function<absl::Status(const std::string& source, int64_t nodes)>;
 

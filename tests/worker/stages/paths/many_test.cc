@@ -11,9 +11,11 @@
 #include "tests/support/synthetic_set.h"
 #include "tests/worker/stages/sampling/simulated_matrix.h"
 #include "worker/io/beads.h"
+#include "worker/io/mrc.h"
 #include "worker/io/npy.h"
 #include "worker/io/number_table.h"
 #include "worker/physics/log_sum.h"
+#include "worker/stages/likelihood/job/intake.h"
 #include "worker/stages/likelihood/job/job.h"
 #include "worker/stages/many/field.h"
 #include "worker/stages/many/groups.h"
@@ -203,6 +205,9 @@ TEST_F(EnsembleTest, RefusesWeightsThatAreNotOneForEachStructure) {
   EXPECT_EQ(refusal("0.5\n0.5\n"), "w: has 2 weights, but there are 3 structures");
   EXPECT_TRUE(absl::StrContains(refusal("0.5\n-0.5\n1\n"), "not their logarithms"));
   EXPECT_TRUE(absl::StrContains(refusal("0.1 0.5\n0.2 0.5\n0.3 1\n"), "2 columns"));
+  EXPECT_EQ(refusal("weight,time\n0.5,0.1\n#N/A,0.2\n2,0.3\n"),
+            "w: line 3, weight: '#N/A' is not a number");
+  EXPECT_EQ(refusal("Prior weight\n0.5\n0\n0\n"), "w: under two structures have any weight");
   EXPECT_EQ(refusal("Weight;note;time\n0,5;ok;0,1\n2;ok;0,2\n"),
             "w: has 2 weights, but there are 3 structures");
 }
@@ -348,6 +353,42 @@ TEST(ScoringTest, InterpolatedLikelihoodsAgreeWithAFullSearch) {
                            kModels),
             0.06);
   EXPECT_EQ(quick.findings.at(2), "1. 0-11 predicts best");
+}
+
+// In place of the likelihood job, it ends the run by saying what it would have scored.
+absl::Status TellPlan(const LikelihoodOptions& options, TaskContext& context) {
+  THAW_ASSIGN_OR_RETURN(const likelihood::Work work, likelihood::PlanWork(options, context));
+  std::string text = absl::StrCat(work.plan.models.entries.size(), " landmarks before");
+  for (const models::ModelEntry& entry : work.plan.focus.backdrop.entries) {
+    absl::StrAppend(&text, " ", entry.name);
+  }
+  return absl::InvalidArgumentError(text);
+}
+
+// One bead slides within the mask. Outside it three jump about, which few landmarks could span.
+TEST(ScoringTest, LandmarksSpanOnlyTheFocusAndKeepTheBackdropOfAll) {
+  Files files = SyntheticSet({20}).Files();
+  Volume mask{16, 4, std::vector<float>(16 * 16 * 16)};
+  for (size_t i = 0; i < mask.values.size(); ++i) mask.values[i] = i % 16 >= 8;
+  files["mask.mrc"] = io::EncodeMrcMap(mask);
+  EnsembleOptions options;
+  LikelihoodOptions& likelihood = *options.mutable_scores()->mutable_likelihood();
+  likelihood.mutable_particle_input()->set_particles("particles.star");
+  likelihood.set_focus_mask("mask.mrc");
+  for (int m = 0; m <= 132; ++m) {
+    std::string& beads = files[absl::StrCat(m)];
+    likelihood.mutable_model_input()->add_models(absl::StrCat(m));
+    beads = absl::StrFormat("46 %f 32 5 6\n", 30 + m / 33.0);
+    for (const int i : {1, 2, 3}) {
+      absl::StrAppendFormat(&beads, "16 %f %f 5 1\n", 32 + 6 * std::sin(m * m * i),
+                            32 + 6 * std::sin(m * m * (i + 7)));
+    }
+  }
+  Registry registry;
+  RegisterMany(registry);
+  registry.Add({.name = "likelihood"}, TellPlan);
+  EXPECT_EQ(Refusal(RunLocalJob(registry, "ensemble", options, {files})),
+            "32 landmarks before 0 33 66 99 132");
 }
 
 }  // namespace

@@ -84,7 +84,10 @@ absl::StatusOr<Work> PlanWork(const LikelihoodOptions& options, TaskContext& con
     plan.notes.push_back("if a profile is to follow: " + plan.models.disorder);
   }
 
-  if (options.has_focus_mask()) {
+  if (context.arguments().Has(kWholePlanArgument)) {
+    THAW_ASSIGN_OR_RETURN(Plan whole, Unpack<Plan>(context.arguments(), kWholePlanArgument));
+    plan.focus = std::move(whole.focus);
+  } else if (options.has_focus_mask()) {
     THAW_ASSIGN_OR_RETURN(plan.focus,
                           PlanFocus(context.inputs(), options.focus_mask(), plan.models));
   }

@@ -49,6 +49,7 @@ absl::Status Intake(const LikelihoodOptions& options, TaskContext& context) {
   THAW_ASSIGN_OR_RETURN(const Work work, PlanWork(options, context));
   const Blob plan = Pack(work.plan);
   Blobs everything = {{"plan", plan}, {"subset", Pack(work.calibration_subset)}};
+  if (context.arguments().Has(kWholePlanArgument)) everything.Set(kWholePlanArgument, Blob(""));
   const double image_bytes = sizeof(float) * work.plan.box_pixels * work.plan.box_pixels;
   std::vector<Task> checks;
   for (size_t i = 0; i < work.shards.size(); ++i) {
@@ -117,7 +118,7 @@ absl::Status CalibrateAndShard(const LikelihoodOptions& options, TaskContext& co
         Blobs{{"plan", packed_plan}, {"calibration", Pack(coarse)}, {"rows", Pack(rows)}},
         rows.size());
   }
-  context.Foresee(0);
+  if (!arguments.Has(kWholePlanArgument)) context.Foresee(0);
   context.Fork(std::move(shards), Task("likelihood.merge", options, frozen));
   return absl::OkStatus();
 }

@@ -12,6 +12,7 @@
 #include "worker/io/mrc.h"
 #include "worker/io/npy.h"
 #include "worker/io/particle_table.h"
+#include "worker/io/report/handover.h"
 
 namespace thaw::likelihood {
 namespace {

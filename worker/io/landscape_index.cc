@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
+#include "absl/strings/ascii.h"
 #include "proto/status_macros.h"
 #include "worker/io/text.h"
 
@@ -34,7 +36,12 @@ absl::StatusOr<LandscapeIndex> ReadLandscapeIndex(const FileHandle& file) {
     return BadInput(file->name(), "is not the ", kLandscapeIndexName,
                     " of thaw landscape: ", error.what());
   }
+  std::set<std::string> names;
   for (const LandscapeIndex::Path& path : index.paths) {
+    if (std::ranges::any_of(path.name, absl::ascii_iscntrl) || !names.insert(path.name).second) {
+      return BadInput(file->name(), "the name of path ", Quoted(path.name),
+                      " is used twice, or holds a control character");
+    }
     const auto number = &LandscapeIndex::Frame::frame;
     if (path.frames.size() < 2 ||
         !std::ranges::equal(path.frames, index.paths[0].frames, {}, number, number)) {

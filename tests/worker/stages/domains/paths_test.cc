@@ -34,6 +34,21 @@ LocalJobResult Follow(const std::vector<Raised>& middles) {
   return Must(job.Run());
 }
 
+TEST(DomainPaths, NamesMustBeFitForFolders) {
+  const auto refusal = [](const std::string& second) {
+    const std::vector<io::LandscapeIndex::Frame> frames = {{0, 1, "a.mrc"}, {1, 1, "b.mrc"}};
+    const io::LandscapeIndex index{
+        .paths = {{.name = "p", .frames = frames}, {.name = second, .frames = frames}}};
+    return std::string(
+        io::ReadLandscapeIndex(io::FileFromString("l", io::EncodeLandscapeIndex(index)))
+            .status()
+            .message());
+  };
+  EXPECT_EQ(refusal("q"), "");
+  EXPECT_THAT(refusal("p"), testing::HasSubstr("used twice"));
+  EXPECT_THAT(refusal({"q\0", 2}), testing::HasSubstr("control character"));
+}
+
 TEST(DomainPaths, ReportsARouteThroughAllDown) {
   const LocalJobResult result = Follow({{0, 0, 0}, {1, 0.5F, 0}, {1, 0.5F, 0}});
   EXPECT_EQ(result.findings.back(),

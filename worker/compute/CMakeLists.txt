@@ -19,6 +19,8 @@ endif()
 target_compile_options(thaw_compute PUBLIC $<$<CXX_COMPILER_ID:GNU>:-fcx-limited-range>)
 target_compile_definitions(thaw_compute PUBLIC EIGEN_DONT_PARALLELIZE)
 
+thaw_library(thaw_symmetric SOURCES symmetric.cc LINKS Eigen3::Eigen)
+
 thaw_library(thaw_primitives SOURCES cpu/primitives.cc LINKS thaw_compute)
 add_subdirectory(cuda)
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "worker/stages/landscape/symmetric.h"
+#include "worker/compute/symmetric.h"
 
 namespace thaw::compare {
 namespace {
@@ -45,7 +45,7 @@ Match MatchOf(const Column& own, const std::vector<Column>& others) {
     match.closest = j;
     match.closest_correlation = correlation;
   }
-  const std::vector<double> inverse = landscape::Inverse(landscape::EigenSystemOf(normal));
+  const std::vector<double> inverse = Inverse(EigenSystemOf(normal));
   Column sum(count);
   for (size_t j = 0; j < terms; ++j) {
     const double weight = std::inner_product(pull.begin(), pull.end(), &inverse[j * terms], 0.0);

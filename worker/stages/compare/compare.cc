@@ -8,14 +8,14 @@
 #include "proto/compare.pb.h"
 #include "worker/io/csv.h"
 #include "worker/io/npy.h"
-#include "worker/io/report/chart.h"
+#include "worker/io/report/histogram.h"
 #include "worker/stages/compare/methods.h"
 
 namespace thaw::compare {
 namespace {
 
-constexpr size_t kMostMatched =
-    4;  // Of a method's coordinates. All of them serve to match others'.
+// Of a method's coordinates. All of them serve to match others'.
+constexpr size_t kMostMatched = 4;
 constexpr size_t kFewestShared = 100;
 constexpr double kAgreeing = 0.8, kPartlyAgreeing = 0.4;
 constexpr int kBins = 30;
@@ -71,11 +71,9 @@ std::vector<Pairing> PairAll(const std::vector<std::vector<Column>>& ranks) {
 
 report::Figure HistogramFigure(const Method& method, int number) {
   const auto [low, high] = std::ranges::minmax(method.coordinates[0]);
-  const double step = (high - low) / kBins + 1e-30;
-  report::Layer bars{.mark = report::Mark::kBars, .y = Column(kBins), .colour = number};
-  for (int bin = 0; bin < kBins; ++bin) bars.x.push_back(low + (bin + 0.5) * step);
-  for (const double value : method.coordinates[0])
-    ++bars.y[std::min<int>(kBins - 1, (value - low) / step)];
+  report::Layer bars =
+      report::CountedBars(method.coordinates[0], low, std::max(high, low + 1e-9), kBins);
+  bars.colour = number;
   return report::Draw("histogram_" + Letter(number),
                       absl::StrCat(Letter(number), ": ", method.name),
                       {.x = {.title = Letter(number) + "1, in its own unit"},

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "worker/stages/landscape/symmetric.h"
+#include "worker/compute/symmetric.h"
 
 namespace thaw::landscape {
 namespace {
@@ -287,8 +287,7 @@ absl::StatusOr<Density> Deconvolve(const Embedding& embedding,
     density.iterations = goal;
     kept = {halves[0].weights(), halves[1].weights()};
     if (gain < kLeastGain * std::sqrt(embedding.size())) break;
-    if (!proceed(std::log(goal) / std::log(kMaxIterations)))
-      return absl::CancelledError("cancelled");
+    if (!proceed(std::log(goal) / std::log(kMaxIterations))) return absl::CancelledError();
   }
   std::vector<float> weights(grid.cells());
   std::ranges::transform(kept[0], kept[1], weights.begin(), std::plus());

@@ -7,9 +7,9 @@
 #include "absl/strings/str_join.h"
 #include "proto/landscape.pb.h"
 #include "proto/status_macros.h"
+#include "worker/compute/symmetric.h"
 #include "worker/io/file_kind.h"
 #include "worker/io/pickle.h"
-#include "worker/stages/landscape/symmetric.h"
 
 namespace thaw::landscape {
 namespace {
@@ -63,7 +63,7 @@ absl::StatusOr<Arrays> FromRecovar(const std::string& name, const io::PickleValu
   return arrays;
 }
 
-// Takes in what thaw subspace or RECOVAR saved beside its coordinates.
+// Takes in what thaw subspace, thaw manifold or RECOVAR saved beside its coordinates.
 absl::Status AddSiblings(const Inputs& inputs, const std::string& file, Arrays& arrays) {
   const std::string name = std::filesystem::path(file).filename();
   const bool recovar = name == "latent_coords.npy" || name == "latent_coords_noreg.npy";
@@ -78,15 +78,18 @@ absl::Status AddSiblings(const Inputs& inputs, const std::string& file, Arrays& 
     return io::ReadNpy(*handle);
   };
   THAW_ASSIGN_OR_RETURN(io::NpyArray values, read(unbiased));
-  if (values.shape != arrays.best.shape) return absl::OkStatus();
-  arrays.unbiased = std::move(values);
-  arrays.errors_from = precisions;
-  THAW_ASSIGN_OR_RETURN(arrays.errors, read(precisions));
+  if (values.shape == arrays.best.shape) {
+    arrays.unbiased = std::move(values);
+    arrays.errors_from = precisions;
+    THAW_ASSIGN_OR_RETURN(arrays.errors, read(precisions));
+  } else if (!values.shape.empty()) {
+    return absl::OkStatus();  // They belong to other coordinates.
+  }
   THAW_ASSIGN_OR_RETURN(arrays.contrast, read(recovar ? "contrasts.npy" : "contrast.npy"));
-  THAW_ASSIGN_OR_RETURN(const io::NpyArray signal, read("signal.npy"));
-  if (signal.values.empty()) return absl::OkStatus();
   THAW_ASSIGN_OR_RETURN(arrays.junk, read("junk.npy"));
   THAW_ASSIGN_OR_RETURN(arrays.angles, read("angles.npy"));
+  THAW_ASSIGN_OR_RETURN(const io::NpyArray signal, read("signal.npy"));
+  if (signal.values.empty()) return absl::OkStatus();
   arrays.signal_dimensions = std::ranges::count(signal.values, 1);
   if (arrays.signal_dimensions == 0) {
     arrays.signal_dimensions = 1;
@@ -232,10 +235,11 @@ absl::StatusOr<Embedding> ReadEmbedding(const LandscapeOptions& options, const I
       if (!(size < kLargestCoordinate)) uncertainty[row] = NAN;
     }
     const bool is_left_out = row < std::ssize(left_out) && left_out[row];
-    if (is_left_out) uncertainty[row] = NAN;
-    excused += std::isnan(uncertainty[row]) &&
-               (is_left_out ||
-                (row < std::ssize(arrays.junk.values) && !(arrays.junk.values[row] <= 0.5)));
+    const bool is_junk =
+        std::ssize(arrays.junk.values) == rows && !(arrays.junk.values[row] <= 0.5);
+    // thaw manifold places its junk. thaw subspace does so only when told to keep it.
+    if (is_left_out || (is_junk && arrays.signal_dimensions == 0)) uncertainty[row] = NAN;
+    excused += std::isnan(uncertainty[row]) && (is_left_out || is_junk);
     if (!std::isnan(uncertainty[row])) usable.push_back(uncertainty[row]);
   }
   embedding.usable_rows = usable.size();

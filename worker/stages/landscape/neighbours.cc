@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "worker/compute/kmeans.h"
-#include "worker/stages/landscape/symmetric.h"
+#include "worker/compute/symmetric.h"
 
 namespace thaw::landscape {
 namespace {

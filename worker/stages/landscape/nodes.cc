@@ -8,9 +8,9 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "worker/compute/symmetric.h"
 #include "worker/io/mrc.h"
 #include "worker/stages/landscape/neighbours.h"
-#include "worker/stages/landscape/symmetric.h"
 
 namespace thaw::landscape {
 namespace {

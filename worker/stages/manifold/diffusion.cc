@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "proto/status_macros.h"
-#include "worker/stages/landscape/symmetric.h"
+#include "worker/compute/symmetric.h"
 
 namespace thaw::manifold {
 namespace {
@@ -113,7 +113,7 @@ absl::StatusOr<DiffusionMap> Diffuse(const Manifolds& loops, const Distances& di
     tridiagonal[j * steps + j] = krylov.diagonal[j];
     if (j > 0) tridiagonal[j * steps + j - 1] = tridiagonal[(j - 1) * steps + j] = krylov.beside[j];
   }
-  const landscape::EigenSystem system = landscape::EigenSystemOf(tridiagonal);
+  const EigenSystem system = EigenSystemOf(tridiagonal);
   DiffusionMap map{.measure = std::vector<float>(count),
                    .eigenvalues = {system.values.begin(), system.values.begin() + dimensions}};
   for (int i = 0; i < count; ++i) map.measure[i] = krylov.vectors[i] * krylov.vectors[i];

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <map>
 
-#include "worker/imaging/symmetry.h"
+#include "worker/physics/orientation_prior.h"
 
 namespace thaw::manifold {
 namespace {
@@ -74,7 +74,7 @@ Rotation NearestMate(const Rotation& pose, const Vector3& view, std::span<const 
   const auto nearness = [&](const Rotation& member) {
     return std::abs(Dot(pose.z, member * view));
   };
-  return Compose(pose, *std::ranges::max_element(group, {}, nearness));
+  return pose * std::ranges::max(group, {}, nearness);
 }
 
 std::vector<Cell> Tessellate(std::span<const Rotation> poses, std::span<const Rotation> group,

@@ -107,8 +107,7 @@ class Fitter {
     for (int turn = 0; turn < 2 * kRelaxingRounds; ++turn) {
       THAW_ASSIGN_OR_RETURN(estimates_[turn % 2], EstimateHalf(turn % 2, Pass::kAll));
       Advance(setting_, request_, std::span(estimates_).first<2>(), Pass::kAll, model_);
-      if (!context_.Progress(turn, 2 * kRelaxingRounds))
-        return absl::CancelledError("the job was cancelled");
+      if (!context_.Progress(turn, 2 * kRelaxingRounds)) return absl::CancelledError();
     }
     return absl::OkStatus();
   }
@@ -137,7 +136,7 @@ class Fitter {
   }
 
   absl::Status Round(Pass::Scope scope, double progress) {
-    if (!context_.Progress(progress, 1)) return absl::CancelledError("the job was cancelled");
+    if (!context_.Progress(progress, 1)) return absl::CancelledError();
     estimates_.clear();
     for (int half = 0; half < 2; ++half) {
       THAW_ASSIGN_OR_RETURN(Estimate estimate, EstimateHalf(half, scope));
@@ -236,7 +235,7 @@ absl::Status RunShard(const ParticleOptions& /*options*/, TaskContext& context) 
     } else {
       THAW_RETURN_IF_ERROR(pass.Add(slices, rows, {}, Pass::kAll));
     }
-    if (!context.Progress(end, batch.size())) return absl::CancelledError("the job was cancelled");
+    if (!context.Progress(end, batch.size())) return absl::CancelledError();
   }
   if constexpr (kPlaces) {
     context.Output("placed", Pack(placed));

@@ -13,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "proto/manifold.pb.h"
 #include "worker/io/mrc.h"
+#include "worker/io/npy.h"
 #include "worker/io/report/slices.h"
 #include "worker/stages/landscape/neighbours.h"
 #include "worker/stages/manifold/fit.h"
@@ -188,6 +189,17 @@ std::string TableWith(std::span<const Placement> placements, int dimensions, boo
   return particles::EncodeStar(table, columns, rows);
 }
 
+// For thaw landscape, whose volumes need the poses to which the coordinates refer.
+Blob AnglesOf(const io::ParticleTable& table) {
+  std::vector<double> angles;
+  angles.reserve(3 * table.rows.size());
+  for (const auto& row : table.rows) {
+    angles.insert(angles.end(),
+                  {row.pose.rot_degrees, row.pose.tilt_degrees, row.pose.psi_degrees});
+  }
+  return Blob(io::EncodeNpy(angles, {std::ssize(table.rows), 3}));
+}
+
 void ChooseMembers(const landscape::Embedding& embedding, const Occupancy& occupancy,
                    reconstruct::VolumeRequest& request) {
   const landscape::RegressionKernel kernel(embedding, occupancy.joint);
@@ -243,6 +255,7 @@ absl::Status Count(const ManifoldOptions& options, TaskContext& context) {
     findings.misfits += placement.fit < 0.5;
   }
   if (!survey.mates.empty()) {
+    context.Result("angles.npy", AnglesOf(set.table));
     context.Conclude(absl::StrCat("Relaxed the symmetry ", survey.relaxed_group,
                                   "; particles.star has the poses"));
   }

@@ -7,7 +7,7 @@
 
 #include "proto/status_macros.h"
 #include "worker/compute/gemm.h"
-#include "worker/stages/landscape/symmetric.h"
+#include "worker/compute/symmetric.h"
 
 namespace thaw::manifold {
 namespace {
@@ -179,7 +179,7 @@ absl::StatusOr<Nlsa> Nlsa::Along(const Manifolds& loops, const Stack& stack,
     AddGram(own, kFunctions, length, gram);
   }
 
-  const landscape::EigenSystem singular = landscape::EigenSystemOf(gram);
+  const EigenSystem singular = EigenSystemOf(gram);
   std::vector<float> leading(2 * kFunctions), chronos(2 * count);
   for (int i = 0; i < 2 * kFunctions; ++i) {
     leading[i] = singular.vectors[i / kFunctions][i % kFunctions];
@@ -214,7 +214,7 @@ absl::StatusOr<std::vector<float>> Nlsa::Positions(const Manifolds& loops) const
   // The frames in orthonormal axes of the parts' span.
   std::vector<double> gram(parts_ * parts_);
   AddGram(spectra_.data(), parts_, spectra_.size() / parts_, gram);
-  const landscape::EigenSystem axes = landscape::EigenSystemOf(gram);
+  const EigenSystem axes = EigenSystemOf(gram);
   const int count = frames();
   std::vector<float> points(count * parts_);
   std::vector<double> mean(parts_);

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <functional>
 
-#include "worker/imaging/symmetry.h"
+#include "worker/physics/orientation_prior.h"
 
 namespace thaw::manifold {
 namespace {
@@ -103,7 +103,7 @@ absl::StatusOr<std::vector<float>> Pass::Products(const Slices& slices, int mate
   std::vector<Rotation> rotations(slices.size());
   for (int mate = 0; mate < mates && each > 0; ++mate) {
     for (int i = 0; i < slices.size(); ++i) {
-      rotations[i] = Compose(RotationOf(slices.entries[i].pose), symmetry_.relaxed[mate]);
+      rotations[i] = RotationOf(slices.entries[i].pose) * symmetry_.relaxed[mate];
     }
     THAW_RETURN_IF_ERROR(slicer_->Correlate(slices.samples, rotations,
                                             std::span(products).subspan(mate * each, each)));
@@ -211,8 +211,8 @@ absl::Status Pass::Insert(const Slices& slices, std::span<const int> mates,
       for (size_t i = 0; i < taken.size(); ++i) {
         if (copy == 0) std::copy_n(&slices.samples[taken[i] * each], each, &images[i * each]);
         const Rotation pose = RotationOf(slices.entries[taken[i]].pose);
-        rotations[i] = Compose(Compose(pose, symmetry_.relaxed[mates[taken[i]]]),
-                               symmetry_.imposed[(taken[i] * copies + copy) % order]);
+        rotations[i] = pose * symmetry_.relaxed[mates[taken[i]]] *
+                       symmetry_.imposed[(taken[i] * copies + copy) % order];
       }
       THAW_RETURN_IF_ERROR(slicer_->AddResiduals(images, rotations, respond));
     }

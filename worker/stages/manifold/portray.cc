@@ -6,8 +6,8 @@
 #include <set>
 
 #include "worker/compute/gemm.h"
+#include "worker/compute/symmetric.h"
 #include "worker/io/report/animation.h"
-#include "worker/stages/landscape/symmetric.h"
 
 namespace thaw::manifold {
 namespace {
@@ -51,7 +51,7 @@ float Novelty(std::span<const float> known, std::span<const float> other) {
     for (int j = 0; j < kTerms; ++j) pull[j] += terms[j] * other[i];
     squares += other[i] * other[i];
   }
-  const std::vector<double> inverse = landscape::Inverse(landscape::EigenSystemOf(normal));
+  const std::vector<double> inverse = Inverse(EigenSystemOf(normal));
   double explained = 0;
   for (int j = 0; j < kTerms * kTerms; ++j)
     explained += pull[j / kTerms] * inverse[j] * pull[j % kTerms];

@@ -242,6 +242,7 @@ void WritePlacements(std::span<const Placement> placements, int dimensions, bool
         [](const Placement& p, int i) { return p.precision[i]; });
   write("contrast.npy", {}, [](const Placement& p, int) { return p.contrast; });
   write("fit.npy", {}, [](const Placement& p, int) { return p.fit; });
+  write("junk.npy", {}, [](const Placement& p, int) { return 1 - p.fit; });
 }
 
 void WriteFindings(const Findings& findings, std::span<const NodeVolume> volumes,

@@ -8,7 +8,6 @@
 #include "proto/manifold.pb.h"
 #include "worker/compute/parallel.h"
 #include "worker/imaging/symmetry.h"
-#include "worker/io/rotations.h"
 #include "worker/stages/manifold/fit.h"
 #include "worker/stages/manifold/portray.h"
 #include "worker/stages/reconstruct/reconstruct.h"
@@ -207,8 +206,7 @@ absl::Status EmbedDirections(const DirectionOptions& options, TaskContext& conte
                           Portray(context.device().Get<Manifolds>(), aligner, std::move(images),
                                   direction.frame, MoviesOf(options)));
     portraits[d].particles = direction.particles;
-    if (!context.Progress(++done, directions.size()))
-      return absl::CancelledError("the job was cancelled");
+    if (!context.Progress(++done, directions.size())) return absl::CancelledError();
     return absl::OkStatus();
   }));
   const int thin = std::erase_if(portraits, [](const Portrait& one) { return one.movies.empty(); });
@@ -292,11 +290,7 @@ void TurnToMates(std::span<const int32_t> mates, std::span<const Rotation> group
   for (size_t row = 0; row < mates.size(); ++row) {
     if (mates[row] == 0) continue;
     Pose& pose = table.rows[row].pose;
-    const auto [x, y, z] = Compose(RotationOf(pose), group[mates[row]]);
-    const Pose turned =
-        io::PoseOfMatrix(std::array<double, 9>{x.x, x.y, x.z, y.x, y.y, y.z, z.x, z.y, z.z});
-    pose = {turned.rot_degrees, turned.tilt_degrees, turned.psi_degrees, pose.origin_x_angstrom,
-            pose.origin_y_angstrom};
+    pose = subspace::AtMate(pose, group[mates[row]]);
   }
 }
 

@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_format.h"
 #include "proto/many.pb.h"
+#include "worker/compute/symmetric.h"
 #include "worker/physics/host_device.h"
-#include "worker/stages/landscape/symmetric.h"
 
 namespace thaw::many {
 namespace {
@@ -29,7 +29,7 @@ std::vector<std::vector<double>> PrincipalCoordinates(std::vector<double> square
   for (size_t i = 0; i < matrix.size(); ++i) {
     matrix[i] = (means[i / size] + means[i % size] - mean - matrix[i]) / 2;
   }
-  auto [variances, axes] = landscape::EigenSystemOf(matrix);
+  auto [variances, axes] = EigenSystemOf(matrix);
   axes.resize(std::ranges::count_if(variances, [least = kLeastVarianceShare * variances[0]](
                                                    double variance) { return variance > least; }));
   for (size_t j = 0; j < axes.size(); ++j) {

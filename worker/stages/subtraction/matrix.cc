@@ -1,10 +1,10 @@
 #include "worker/stages/subtraction/matrix.h"
 
 #include <Eigen/Cholesky>
-#include <Eigen/Eigenvalues>
 #include <algorithm>
 
 #include "worker/compute/gemm.h"
+#include "worker/compute/symmetric.h"
 
 namespace thaw::subtraction {
 namespace {
@@ -94,12 +94,10 @@ Matrix Solve(const Matrix& system, const Matrix& right) {
 
 Eigensystem Decompose(const Matrix& symmetric) {
   const int size = symmetric.rows;
-  const Eigen::SelfAdjointEigenSolver<Eigen::MatrixXd> solver(ToEigen(symmetric));
-  Eigensystem system{std::vector<float>(size), Matrix::Zeros(size, size)};
-  for (int i = 0; i < size; ++i) {
-    system.values[i] = solver.eigenvalues()[size - 1 - i];
-    for (int j = 0; j < size; ++j) system.vectors(i, j) = solver.eigenvectors()(j, size - 1 - i);
-  }
+  const EigenSystem exact =
+      EigenSystemOf(std::vector<double>(symmetric.values.begin(), symmetric.values.end()));
+  Eigensystem system{{exact.values.begin(), exact.values.end()}, Matrix::Zeros(size, size)};
+  for (int i = 0; i < size; ++i) std::ranges::copy(exact.vectors[i], system.vectors.row(i));
   return system;
 }
 

@@ -91,5 +91,27 @@ TEST(Compare, SetsCoordinatesBesideLikelihoods) {
       std::string::npos);
 }
 
+TEST(Compare, TakesOnlyASubspacesSignalAndLeavesOutAManifoldsJunk) {
+  constexpr int kRows = 300;
+  const Column truth = Normals(kRows, 1);
+  Column components = Normals(2 * kRows, 2), places = Normals(kRows, 3), junk(kRows, 1);
+  for (int row = 0; row < kRows; ++row) {
+    components[2 * row] = truth[row];
+    if (row % 2 == 0) places[row] = truth[row], junk[row] = 0;
+  }
+  const LocalJobSettings settings{{{"s/coordinates.npy", io::EncodeNpy(components, {kRows, 2})},
+                                   {"s/signal.npy", io::EncodeNpy(Column{1, 0}, {2})},
+                                   {"m/coordinates.npy", io::EncodeNpy(places, {kRows, 1})},
+                                   {"m/junk.npy", io::EncodeNpy(junk, {kRows})}}};
+  CompareOptions options;
+  for (const char* name : {"s/coordinates.npy", "m/coordinates.npy"}) options.add_coordinates(name);
+  Registry registry;
+  RegisterCompare(registry);
+  const LocalJobResult result = RunLocalJob(registry, "compare", options, settings).value();
+  EXPECT_EQ(result.files.at("agreement.csv"),
+            "method,coordinate,other,correlation,closest,closest_correlation\n"
+            "s,1,m,1.0000,1,1.0000\nm,1,s,1.0000,1,1.0000\n");
+}
+
 }  // namespace
 }  // namespace thaw::compare

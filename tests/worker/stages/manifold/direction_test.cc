@@ -7,8 +7,8 @@
 #include <random>
 
 #include "tests/worker/stages/subspace/blob_particles.h"
+#include "worker/compute/symmetric.h"
 #include "worker/imaging/symmetry.h"
-#include "worker/stages/landscape/symmetric.h"
 #include "worker/stages/manifold/motion.h"
 #include "worker/stages/manifold/nlsa.h"
 
@@ -45,7 +45,7 @@ TEST(Directions, ConjugatesAndMatesShareACell) {
     const std::vector<Rotation> group = PointGroup(name).value();
     std::vector<Rotation> poses = EvenPoses(50);
     for (int i = 0; i < 50; ++i) {
-      const Rotation mate = Compose(poses[i], group[i % group.size()]);
+      const Rotation mate = poses[i] * group[i % group.size()];
       poses.push_back({mate.x, mate.y * -1, mate.z * -1});
     }
     for (const Cell& cell : Tessellate(poses, group, 0.2)) {
@@ -130,7 +130,7 @@ TEST(Diffusion, EqualsTheDenseEigenvectors) {
     for (size_t i = 0; i < matrix.size(); ++i)
       matrix[i] /= std::pow(sums[i / kCount] * sums[i % kCount], power);
   }
-  const landscape::EigenSystem dense = landscape::EigenSystemOf(matrix);
+  const EigenSystem dense = EigenSystemOf(matrix);
   const DiffusionMap map = Diffuse(Loops(), distances, 4).value();
   for (int k = 0; k < 2; ++k) {
     EXPECT_NEAR(map.eigenvalues[k], dense.values[k + 1], 1e-5);

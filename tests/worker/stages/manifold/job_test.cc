@@ -173,6 +173,7 @@ TEST(Manifold, ResistsJunkAndSkipsBlankImages) {
   int wrong = 0;
   for (int i = 2; i < kCount; ++i) wrong += is_junk(i) != (fit[i] < 0.5);
   EXPECT_LT(wrong, 0.02 * kCount);
+  EXPECT_NEAR(ResultArray(result, "junk.npy").values[2], 1 - fit[2], 1e-6);
 }
 
 TEST(Manifold, FoldsASymmetricMotion) {
@@ -213,6 +214,9 @@ TEST(Manifold, RelaxesASymmetryThatTheMoleculeBreaks) {
              3];
   }
   EXPECT_GT(std::ranges::max(places), 0.95 * kCount);
+  const std::vector<double> angles = ResultArray(result, "angles.npy").values;
+  for (int i = 0; i < kCount; ++i)
+    ASSERT_NEAR(angles.at(3 * i), after.rows[i].pose.rot_degrees, 0.01);
 }
 
 TEST(Manifold, CountsAnExpandedTablesParticlesOnce) {

@@ -1,10 +1,10 @@
-#include "worker/stages/landscape/symmetric.h"
+#include "worker/compute/symmetric.h"
 
 #include <Eigen/Eigenvalues>
 #include <algorithm>
 #include <cmath>
 
-namespace thaw::landscape {
+namespace thaw {
 
 EigenSystem EigenSystemOf(std::span<const double> matrix) {
   const int size = std::lround(std::sqrt(matrix.size()));
@@ -34,4 +34,4 @@ std::vector<double> Inverse(const EigenSystem& system) {
   return inverse;
 }
 
-}  // namespace thaw::landscape
+}  // namespace thaw

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-namespace thaw::landscape {
+namespace thaw {
 
 struct EigenSystem {
   std::vector<double> values;                // The largest first.
@@ -17,4 +17,4 @@ EigenSystem EigenSystemOf(std::span<const double> matrix);
 // Eigenvalues count as at least 1e-12 of the largest, which must be positive.
 std::vector<double> Inverse(const EigenSystem& system);
 
-}  // namespace thaw::landscape
+}  // namespace thaw

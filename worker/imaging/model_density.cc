@@ -15,6 +15,7 @@
 #include <memory>
 #include <numeric>
 
+#include "worker/compute/plane_fft.h"
 #include "worker/physics/host_device.h"
 
 namespace thaw {
@@ -94,17 +95,6 @@ std::vector<Component> Decompose(const std::vector<Shape>& shapes, double voxel_
       }
     }
     components.push_back(std::move(component));
-  }
-}
-
-// The next even size that FFTW is quick at.
-int FastSize(int size) {
-  for (size += size % 2;; size += 2) {
-    int rest = size;
-    for (const int factor : {2, 3, 5, 7}) {
-      while (rest % factor == 0) rest /= factor;
-    }
-    if (rest == 1) return size;
   }
 }
 
@@ -215,8 +205,8 @@ Volume ModelDensity(const ScattererModel& model, double resolution_angstrom) {
     }
   }
   Volume volume{.voxel_angstrom = kBandEdge * resolution_angstrom};
-  const int size =
-      FastSize(2 * (static_cast<int>(reach_angstrom / volume.voxel_angstrom) + 1 + kMarginVoxels));
+  const int size = SmoothFftSize(
+      2 * (static_cast<int>(reach_angstrom / volume.voxel_angstrom) + 1 + kMarginVoxels));
   volume.size = size;
 
   Grid sum(size);

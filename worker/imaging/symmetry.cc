@@ -18,7 +18,7 @@ constexpr int kLargestOrder = 200;
 // One step about an axis of the given order.
 Rotation Fold(int order, double x, double y, double z) {
   const Rotation view = ViewRotation(std::atan2(y, x), std::atan2(std::hypot(x, y), z));
-  return Compose(Transposed(view), TurnInPlane(view, 2 * kPi / order));
+  return Transposed(view) * TurnInPlane(view, 2 * kPi / order);
 }
 
 std::vector<Rotation> Generators(const std::string& name) {
@@ -53,7 +53,7 @@ absl::StatusOr<std::vector<Rotation>> PointGroup(std::string_view name) {
   std::vector<Rotation> group = {Rotation()};
   for (size_t known = 0; known < group.size(); ++known) {
     for (const Rotation& generator : generators) {
-      const Rotation product = Compose(group[known], generator);
+      const Rotation product = group[known] * generator;
       const auto same = [&](const Rotation& other) {
         return SquaredDistance(product, other) < 3e-4F;
       };

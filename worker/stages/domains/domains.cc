@@ -53,6 +53,7 @@ absl::Status Intake(const DomainsOptions& options, TaskContext& context) {
     }
     shards.emplace_back(kMeasureTask, own, Blobs{{"maps", Pack(entries)}}, entries.size());
   }
+  context.Foresee(0);
   context.Fork(std::move(shards), Task(kCompareTask, options,
                                        {{"maps", Pack(list)}, {"domains", Pack(marking.names)}}));
   return absl::OkStatus();
@@ -72,8 +73,7 @@ absl::Status MeasureMaps(const DomainTransferOptions& options, TaskContext& cont
     THAW_ASSIGN_OR_RETURN(const io::PlacedMap map, ReadMap(options, context.inputs(),
                                                            entries[i].file, entries[i].reference));
     THAW_ASSIGN_OR_RETURN(measured[i], (*measurer)(map));
-    return context.Progress(++done, entries.size()) ? absl::OkStatus()
-                                                    : absl::CancelledError("cancelled");
+    return context.Progress(++done, entries.size()) ? absl::OkStatus() : absl::CancelledError();
   }));
 
   const std::vector<std::string>& names = measurer->marking().names;

@@ -141,11 +141,10 @@ std::vector<float> SharesOfMask(std::vector<float> mask, const Volume& reference
 absl::StatusOr<std::vector<io::Atom>> ReadAtoms(const Inputs& inputs, const std::string& name) {
   THAW_ASSIGN_OR_RETURN(const io::FileHandle file, inputs.Open(name));
   THAW_ASSIGN_OR_RETURN(const std::string text, io::ReadText(file));
-  const bool mmcif = io::LooksLikeMmcif(text);
-  if (!mmcif && !io::LooksLikePdb(text)) return io::BadInput(name, "is neither PDB nor mmCIF");
-  THAW_ASSIGN_OR_RETURN(io::Structure structure,
-                        (mmcif ? io::ParseMmcif : io::ParsePdb)(name, text));
-  return std::move(structure.models[0]);
+  THAW_ASSIGN_OR_RETURN(std::optional<io::Structure> structure, io::ParseStructure(name, text));
+  if (!structure || !structure->has_coordinates)
+    return io::BadInput(name, "is neither PDB nor mmCIF");
+  return std::move(structure->models[0]);
 }
 
 // `offset` is where the reference's central voxel was put.

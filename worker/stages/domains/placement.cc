@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "worker/imaging/symmetry.h"
+#include "worker/physics/orientation_prior.h"
 #include "worker/stages/domains/deformation.h"
 
 namespace thaw::domains {
@@ -100,7 +100,7 @@ class Misfit {
       for (const Vector3& axis : {Vector3{1, 0, 0}, {0, 1, 0}, {0, 0, 1}}) {
         for (const float way : {step, -step}) {
           Keep({best.turn, best.place + axis * (way * radius_)}, best);
-          Keep({Compose(TurnAbout(axis, 1.5F * way), best.turn), best.place}, best);
+          Keep({TurnAbout(axis, 1.5F * way) * best.turn, best.place}, best);
         }
       }
       if (best.cost == before) ++halvings;

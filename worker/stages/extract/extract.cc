@@ -136,6 +136,7 @@ absl::Status Intake(const ExtractOptions& options, TaskContext& context) {
     shards.emplace_back("extract.cut", options,
                         Blobs{{"plan", packed_plan}, {"items", Pack(items)}}, items.size());
   }
+  context.Foresee(0);
   context.Fork(std::move(shards),
                Task("extract.write", options, {{"plan", packed_plan}, {"entries", Pack(entries)}}));
   return absl::OkStatus();
@@ -206,8 +207,7 @@ absl::Status CutShard(const ExtractOptions& options, TaskContext& context) {
     if (!status.ok() && !micrographs::IsFault(status)) return status;
     outcomes[i].index = items[i].index;
     outcomes[i].fault = std::string(status.message());
-    return context.Progress(++done, items.size()) ? absl::OkStatus()
-                                                  : absl::CancelledError("the job was cancelled");
+    return context.Progress(++done, items.size()) ? absl::OkStatus() : absl::CancelledError();
   }));
   for (size_t i = 0; i < items.size(); ++i) {
     for (const int twin : {0, 1}) {

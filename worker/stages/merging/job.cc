@@ -151,6 +151,7 @@ absl::Status Intake(const MergeOptions& options, TaskContext& context) {
     for (const int index : shard) part.push_back(items[index]);
     tasks.emplace_back("merge.apply", options, Blobs{{"items", Pack(part)}}, part.size());
   }
+  context.Foresee(0);
   context.Fork(std::move(tasks), Task("merge.finish", options, {{"entries", Pack(entries)}}));
   return absl::OkStatus();
 }
@@ -179,7 +180,7 @@ absl::StatusOr<std::string> MergeOne(const Item& item, const TaskContext& contex
     THAW_ASSIGN_OR_RETURN(const auto reader,
                           micrographs::Reader::Open(context.inputs(), source.entry));
     const auto read = [reader, &source, goes_on](int frame) -> absl::StatusOr<Plane> {
-      if (!goes_on()) return absl::CancelledError("the job was cancelled");
+      if (!goes_on()) return absl::CancelledError();
       return reader.Read(source.first_frame + frame);
     };
     const double dose = source.entry.frame_dose;

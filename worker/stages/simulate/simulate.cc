@@ -99,6 +99,7 @@ absl::Status Intake(const SimulateOptions& options, TaskContext& context) {
     stacks.emplace_back("simulate.stack", options, arguments, end - first);
     first = end;
   }
+  context.Foresee(0);
   context.Fork(std::move(stacks), Task("simulate.tables", options, {{"models", packed_set}}));
   return absl::OkStatus();
 }

@@ -48,6 +48,7 @@ std::vector<Task> Shard(const std::string& kind, const SubtractOptions& options,
 
 void ForkSubtraction(const SubtractOptions& options, const Items& items, const Training& training,
                      TaskContext& context) {
+  context.Foresee(0);
   context.Fork(
       Shard("subtract.apply", options, items, items.size(), training.model),
       Task("subtract.finish", options, {{"items", Pack(items)}, {"training", Pack(training)}}));
@@ -149,9 +150,7 @@ class Batch {
           Fit(items[i], [&](const Plane& plane, MicrographFit& fit) { return use(i, plane, fit); });
       if (!status.ok() && !micrographs::IsFault(status)) return status;
       faults[i] = std::string(status.message());
-      return context_.Progress(++done, items.size())
-                 ? absl::OkStatus()
-                 : absl::CancelledError("the job was cancelled");
+      return context_.Progress(++done, items.size()) ? absl::OkStatus() : absl::CancelledError();
     }));
     return faults;
   }

@@ -23,6 +23,8 @@ constexpr double kLargestCoordinate = 1e12;
 // Any but `best` may be empty.
 struct Arrays {
   io::NpyArray best, unbiased, errors, contrast, junk, angles;
+  // Where the errors depend on the state, a measure of them that does not.
+  io::NpyArray uncertainty;
   bool errors_are_precisions = true;
   std::string errors_from;
   int signal_dimensions = 0;
@@ -82,6 +84,7 @@ absl::Status AddSiblings(const Inputs& inputs, const std::string& file, Arrays& 
     arrays.unbiased = std::move(values);
     arrays.errors_from = precisions;
     THAW_ASSIGN_OR_RETURN(arrays.errors, read(precisions));
+    THAW_ASSIGN_OR_RETURN(arrays.uncertainty, read("uncertainty.npy"));
   } else if (!values.shape.empty()) {
     return absl::OkStatus();  // They belong to other coordinates.
   }
@@ -226,6 +229,9 @@ absl::StatusOr<Embedding> ReadEmbedding(const LandscapeOptions& options, const I
     THAW_ASSIGN_OR_RETURN(const ErrorTable errors, ErrorTable::Of(arrays, rows, columns));
     uncertainty = Uncertainties(errors, rows, dimensions, embedding.covariances);
     embedding.errors_from = arrays.errors_from;
+    for (int row = 0; row < rows && std::ssize(arrays.uncertainty.values) == rows; ++row) {
+      if (!std::isnan(uncertainty[row])) uncertainty[row] = arrays.uncertainty.values[row];
+    }
   }
   std::vector<double> usable;
   int excused = 0;  // Rows that the user knows to be left out.

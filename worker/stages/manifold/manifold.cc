@@ -167,6 +167,7 @@ void ToUnitScale(Placement& placement) {
     placement.unbiased[c] = (placement.unbiased[c] + 1) / 2;
   }
   for (float& value : placement.precision) value *= 4;
+  placement.usual_variance /= 4;
 }
 
 // The input's table with the coordinates, and with the poses that relaxing the symmetry chose.

@@ -240,6 +240,7 @@ void WritePlacements(std::span<const Placement> placements, int dimensions, bool
         [](const Placement& p, int i) { return p.unbiased[i]; });
   write("precisions.npy", {columns, columns},
         [](const Placement& p, int i) { return p.precision[i]; });
+  write("uncertainty.npy", {}, [](const Placement& p, int) { return p.usual_variance; });
   write("contrast.npy", {}, [](const Placement& p, int) { return p.contrast; });
   write("fit.npy", {}, [](const Placement& p, int) { return p.fit; });
   write("junk.npy", {}, [](const Placement& p, int) { return 1 - p.fit; });

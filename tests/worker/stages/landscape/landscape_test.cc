@@ -149,6 +149,26 @@ TEST(Landscape, DropsTheLeastCertainByTheirWorstDirection) {
   EXPECT_THAT(result.summary.at("landscape"), testing::ContainsRegex("\"dimensions\": ?2"));
 }
 
+TEST(Landscape, DropsAManifoldsJunkAndFavoursNoState) {
+  constexpr int kCount = 110;
+  Random random(1, 0);
+  std::vector<double> z(kCount), precisions(kCount), uncertainty(kCount), junk(kCount);
+  for (int i = 0; i < kCount; ++i) {
+    z[i] = i % 2 + 0.1 * random.Normal();
+    precisions[i] = 100 + 200 * (i % 2) - 0.1 * i;
+    uncertainty[i] = i;
+    junk[i] = i < 10;
+  }
+  Job job;
+  job.Add("coordinates.npy", z, {kCount, 1});
+  job.Add("unbiased_coordinates.npy", z, {kCount, 1});
+  job.Add("precisions.npy", precisions, {kCount, 1, 1});
+  job.Add("uncertainty.npy", uncertainty, {kCount});
+  job.Add("junk.npy", junk, {kCount});
+  const std::vector<double> labels = Labels(Must(job.Run()));
+  for (int i = 0; i < kCount; ++i) EXPECT_EQ(std::isnan(labels[i]), i < 10 || i >= 100) << i;
+}
+
 TEST(Landscape, NodesAreTheLinearModelEvenlySpacedBeyondBothWells) {
   constexpr int kCount = 2000;
   Random random(1, 0);

@@ -30,6 +30,8 @@ class VolumeFft {
 
   int size() const { return size_; }
   const SliceGrid& grid() const { return grid_; }
+  // What both directions multiply the map by, along each axis.
+  const std::vector<float>& gain() const { return gain_; }
 
   VolumeSpectrum Forward(std::span<const float> map) const;
   std::vector<float> Inverse(const VolumeSpectrum& spectrum) const;

@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "worker/imaging/map_filters.h"
-#include "worker/imaging/symmetry.h"
+#include "worker/physics/orientation_prior.h"
 
 namespace thaw {
 namespace {
@@ -15,14 +15,14 @@ namespace {
 constexpr double kLeastDamping = 1e-3;
 constexpr double kGreatestDamping = 0.1;
 
+// Unmeasured frequencies are filled in if they are this share of the lowest quarter of the band.
+constexpr double kLeastUnmeasuredShare = 0.05;
+constexpr int kFillingSteps = 12;
+
 // Large boxes are padded less: at 512, the grids of two halves take 2 GB.
 int PeriodFor(int size, double padding) {
   if (padding * size <= 512) return std::lrint(padding * size);
   return FastFftSize(std::max(512.0, std::min(padding, 1.25) * size));
-}
-
-Rotation Inverse(const Rotation& r) {
-  return {{r.x.x, r.y.x, r.z.x}, {r.x.y, r.y.y, r.z.y}, {r.x.z, r.y.z, r.z.z}};
 }
 
 bool MapsLatticeOntoItself(const Rotation& r) {
@@ -75,16 +75,16 @@ Reconstructor::Reconstructor(int box_pixels, double pixel_angstrom, int size, do
   for (const Rotation& member : group) {
     if (MapsLatticeOntoItself(member)) on_lattice_.push_back(member);
     const auto same_coset = [&](const Rotation& inverse) {
-      return MapsLatticeOntoItself(Compose(member, inverse));
+      return MapsLatticeOntoItself(member * inverse);
     };
-    if (std::ranges::none_of(cosets_, same_coset)) cosets_.push_back(Inverse(member));
+    if (std::ranges::none_of(cosets_, same_coset)) cosets_.push_back(Transposed(member));
   }
 }
 
 std::vector<Rotation> Reconstructor::Orientations(const Pose& pose) const {
   std::vector<Rotation> orientations = cosets_;
   const Rotation own = RotationOf(pose);
-  for (Rotation& rotation : orientations) rotation = Compose(own, rotation);
+  for (Rotation& rotation : orientations) rotation = own * rotation;
   return orientations;
 }
 
@@ -134,10 +134,43 @@ Volume Reconstructor::Quotient(const GridSums& sums, const std::vector<double>& 
       if (weight > 0) spectrum[index] = std::complex(sum.real, sum.imaginary) * (scale / weight);
     });
   }
+  FillUnmeasured(sums, spectrum);
   // Few images see the corners, which therefore hold only amplified noise.
   Volume map{size_, voxel_angstrom_, fft_.Inverse(spectrum)};
   std::ranges::transform(map.values, sphere_.values, map.values.begin(), std::multiplies());
   return map;
+}
+
+// Left at zero, they smear the molecule beyond the sphere, and the map's projections lose what the
+// sphere cuts off. So they take the values of the cut map, in turn (Papoulis and Gerchberg).
+void Reconstructor::FillUnmeasured(const GridSums& sums, VolumeSpectrum& spectrum) const {
+  int64_t voxels = 0, empty = 0;
+  ForEachVoxel(grid(), grid().radius / 4.0, [&](int index, int, int, int) {
+    ++voxels;
+    empty += sums[index].weight == 0;
+  });
+  if (empty < kLeastUnmeasuredShare * voxels) return;
+
+  std::vector<float> window = sphere_.values;
+  const std::vector<float>& gain = fft_.gain();
+  for (size_t i = 0; i < window.size(); ++i) {
+    window[i] /= std::pow(gain[i % size_] * gain[i / size_ % size_] * gain[i / size_ / size_], 2);
+  }
+  const std::vector<double> means = MeanWeights(sums);
+  const VolumeSpectrum measured = spectrum;
+  for (int step = 0; step < kFillingSteps; ++step) {
+    std::vector<float> map = fft_.Inverse(spectrum);
+    std::ranges::transform(map, window, map.begin(), std::multiplies());
+    const VolumeSpectrum cut = fft_.Forward(map);
+#pragma omp parallel for schedule(dynamic)
+    for (int plane = 0; plane <= grid().radius; ++plane) {
+      ForEachVoxelInPlane(grid(), plane, grid().radius - 1, [&](int index, int x, int y, int z) {
+        const float least = kLeastDamping * means[shell_of_square_[x * x + y * y + z * z]];
+        if (least > 0)
+          spectrum[index] = measured[index] + least / (sums[index].weight + least) * cut[index];
+      });
+    }
+  }
 }
 
 Reconstruction Reconstructor::Finish(std::array<GridSums, 2> halves, double half_damping) const {

@@ -2,7 +2,8 @@
 
 // From back-projected sums B = Σ ctf · image and H = Σ ctf² to maps. A half map is B/H. The
 // regularised map is B/H over both halves, times the Wiener gain 2·FSC/(1 + FSC) of its shell, and
-// less where H is far below the shell's mean. Maps are zero outside a soft sphere.
+// less where H is far below the shell's mean. Maps are zero outside a soft sphere, and that sets
+// the frequencies which no view has measured.
 
 #include <array>
 #include <vector>
@@ -51,6 +52,7 @@ class Reconstructor {
   std::vector<double> MeanWeights(const GridSums& sums) const;
   // B/(H + damping[shell]).
   Volume Quotient(const GridSums& sums, const std::vector<double>& damping) const;
+  void FillUnmeasured(const GridSums& sums, VolumeSpectrum& spectrum) const;
 
   int box_pixels_;
   int size_;

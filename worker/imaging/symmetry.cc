@@ -40,8 +40,6 @@ std::vector<Rotation> Generators(const std::string& name) {
 
 }  // namespace
 
-Rotation Compose(const Rotation& a, const Rotation& b) { return a * b; }
-
 absl::StatusOr<std::vector<Rotation>> PointGroup(std::string_view name) {
   const std::string upper = absl::AsciiStrToUpper(std::string(name));
   const std::vector<Rotation> generators = Generators(upper);

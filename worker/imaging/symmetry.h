@@ -13,9 +13,6 @@ namespace thaw {
 // The rotations of Cn, Dn, T, O, I (the same as I2) or I1, in either case; the identity first.
 absl::StatusOr<std::vector<Rotation>> PointGroup(std::string_view name);
 
-// a · b.
-Rotation Compose(const Rotation& a, const Rotation& b);
-
 // One asymmetric unit of the sphere of views, with soft edges: a sharp edge would split a peak
 // between two unrelated parts of a lattice, and spoil its quadrature.
 struct AsymmetricUnit {

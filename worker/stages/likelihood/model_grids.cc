@@ -45,8 +45,7 @@ Lanes Asymmetry(const Projector& projector, const FrequencyLattice& lattice,
   const SliceValues original = projector.Cut(lattice.frequencies, lattice.chunks(), view);
   Lanes largest{};
   for (const Rotation& rotation : group.subspan(1)) {
-    const SliceValues mate =
-        projector.Cut(lattice.frequencies, lattice.chunks(), Compose(view, rotation));
+    const SliceValues mate = projector.Cut(lattice.frequencies, lattice.chunks(), view * rotation);
     for (int lane = 0; lane < kLanes; ++lane) {
       double difference = 0;
       double power = 1e-300;

@@ -69,7 +69,7 @@ Spectra MeasureSpectra(const ModelBlock& block, const FrequencyLattice& lattice,
       return block.projector.Cut(lattice.frequencies, lattice.chunks(), rotation);
     };
     const SliceValues slice = cut(rotations[r]);
-    const SliceValues turned = cut(Compose(RotationOf(turns[r % 3]), rotations[r]));
+    const SliceValues turned = cut(RotationOf(turns[r % 3]) * rotations[r]);
     for (size_t i = 0; i < zeros.size(); ++i) {
       for (int lane = 0; lane < block.model_count; ++lane) {
         const std::complex<double> value(slice.real[i][lane], slice.imaginary[i][lane]);

@@ -104,14 +104,15 @@ void FindTypical(std::vector<float> leftovers, JunkModel& model) {
 
 }  // namespace
 
-JunkGauge JunkGauge::For(const Frame& frame, Map mean, const std::vector<float>& power,
-                         const Slices& slices) {
+JunkGauge JunkGauge::For(const Frame& frame, Map mean, const Survey& survey, const Slices& slices) {
   const int last = frame.band();
+  const std::vector<float>& power = survey.power;
   const VolumeFft fft(frame.size, frame.size / 2 - 1);
-  const VolumeSpectrum spectrum = fft.Forward(mean);
-  const VolumeSpectrum ones(spectrum.size(), 1);
+  // The mean's power counts as far as views pass through it.
+  VolumeSpectrum spectrum = fft.Forward(mean), seen(spectrum.size());
+  for (size_t i = 0; i < seen.size(); ++i) spectrum[i] *= seen[i] = std::sqrt(survey.coverage[i]);
   std::vector<double> shells = ShellProducts(fft.grid(), spectrum, spectrum, last);
-  const std::vector<double> voxels = ShellProducts(fft.grid(), ones, ones, last);
+  const std::vector<double> voxels = ShellProducts(fft.grid(), seen, seen, last);
   const ImageSampler sampler = SamplerFor(frame);
   const SliceFrequencies& frequencies = sampler.frequencies();
   std::vector<double> transfers(last + 1), powers(last + 1), counts(last + 1);
@@ -126,7 +127,7 @@ JunkGauge JunkGauge::For(const Frame& frame, Map mean, const std::vector<float>&
   constexpr double kMostSignal = 0.95;
   std::vector<float> gains(frame.size / 2 + 1);
   for (int shell = 1; shell <= last; ++shell) {
-    shells[shell] /= voxels[shell];
+    shells[shell] /= voxels[shell] + 1e-30;
     gains[shell] =
         std::min(kMostSignal, shells[shell] * transfers[shell] / slices.size() / powers[shell]);
   }

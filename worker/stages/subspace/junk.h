@@ -17,9 +17,8 @@
 namespace thaw::subspace {
 
 struct JunkGauge {
-  // `mean` is as in Basis, and `power` as in Survey. `slices` stand for the CTFs.
-  static JunkGauge For(const Frame& frame, Map mean, const std::vector<float>& power,
-                       const Slices& slices);
+  // `mean` is as in Basis, and `slices` stand for the CTFs.
+  static JunkGauge For(const Frame& frame, Map mean, const Survey& survey, const Slices& slices);
 
   Basis basis;  // The mean, and the same times the emphasis.
   // By |k|²: the weight of a frequency in what is left, and the mean's whitened power.

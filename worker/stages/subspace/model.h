@@ -56,8 +56,8 @@ THAW_FIELDS(PassSums, particles, contrast, uncertainty, moments, gradient, misfi
 struct Setting {
   Volume mask;     // Where components may be.
   int widest = 0;  // The largest Frame::size.
-  // For each half set, the mean ctf² that one particle adds to a voxel of the widest frame's
-  // spectrum, a SliceGrid without padding.
+  // For each half set, the mean a² · ctf² that one particle adds to a voxel of the widest frame's
+  // spectrum, a SliceGrid without padding. It is raised where views are few.
   std::vector<std::vector<float>> coverage;
   // Components that have yet to prove themselves are smoothed beyond this, in cycles per box.
   double plain_band = 0;

@@ -6,7 +6,7 @@
 
 #include "worker/compute/parallel.h"
 #include "worker/imaging/reconstruction.h"
-#include "worker/imaging/symmetry.h"
+#include "worker/physics/orientation_prior.h"
 #include "worker/stages/subspace/posterior.h"
 
 namespace thaw::subspace {
@@ -23,22 +23,6 @@ std::vector<Rotation> RotationsOf(const Slices& slices) {
   std::vector<Rotation> rotations(slices.size());
   for (int i = 0; i < slices.size(); ++i) rotations[i] = RotationOf(slices.entries[i].pose);
   return rotations;
-}
-
-// Masks spread a voxel's content to its neighbours, whose weight then counts as its own. A step of
-// the fit overshoots where a weight is too low, but is only shorter where it is too high.
-void RaiseTowardNeighbours(const SliceGrid& grid, std::vector<float>& weights) {
-  constexpr float kShare = 0.5F;
-  std::vector<float> largest = weights;
-  for (const size_t step : {1, grid.side(), grid.plane()}) {
-    const std::vector<float> before = largest;
-    for (size_t i = step; i < before.size(); ++i) {
-      largest[i] = std::max(largest[i], before[i - step]);
-      largest[i - step] = std::max(largest[i - step], before[i]);
-    }
-  }
-  for (size_t i = 0; i < weights.size(); ++i)
-    weights[i] = std::max(weights[i], kShare * largest[i]);
 }
 
 template <typename T>
@@ -58,6 +42,18 @@ void PassSums::Add(const PassSums& other) {
   AddTo(misfit_weight, other.misfit_weight);
   gradient.resize(other.gradient.size());
   for (size_t j = 0; j < gradient.size(); ++j) AddTo(gradient[j], other.gradient[j]);
+}
+
+particles::Batch Thinned(const particles::Batch& batch, int count) {
+  particles::Batch thinned = batch;
+  count = std::min(count, batch.size());
+  for (int64_t i = 0; i < count; ++i) {
+    thinned.rows[i] = batch.rows[i * batch.size() / count];
+    thinned.row_numbers[i] = batch.row_numbers[i * batch.size() / count];
+  }
+  thinned.rows.resize(count);
+  thinned.row_numbers.resize(count);
+  return thinned;
 }
 
 ImageSampler SamplerFor(const Frame& frame) {
@@ -124,7 +120,7 @@ absl::StatusOr<Pass> Pass::Start(const Device& device, const Basis& basis) {
 absl::StatusOr<std::vector<float>> Pass::Products(const Slices& slices,
                                                   const std::optional<Rotation>& mate) {
   std::vector<Rotation> rotations = RotationsOf(slices);
-  for (Rotation& rotation : rotations) rotation = mate ? Compose(rotation, *mate) : rotation;
+  for (Rotation& rotation : rotations) rotation = mate ? rotation * *mate : rotation;
   std::vector<float> products(slices.size() * (columns_ + 1) * columns_);
   THAW_RETURN_IF_ERROR(slicer_->Correlate(slices.samples, rotations, products));
   return products;
@@ -196,17 +192,19 @@ absl::StatusOr<PassSums> Pass::Finish() {
 }
 
 absl::StatusOr<Survey> SurveyParticles(const TaskContext& context, const particles::Batch& batch,
-                                       const Frame& widest) {
+                                       const Frame& widest, std::span<const float> weights) {
   const ImageSampler sampler = SamplerFor(widest);
   const SliceFrequencies& frequencies = sampler.frequencies();
   const SliceGrid grid{widest.size / 2 - 1, 1};
   THAW_ASSIGN_OR_RETURN(const auto projector,
                         context.device().Get<BackProjection>().Start(frequencies, grid, 1));
   std::vector<double> power(frequencies.count);
-  const auto take = [&](int /*first*/, const Slices& slices) {
+  const auto take = [&](int first, const Slices& slices) {
     std::vector<Insertion> insertions(slices.size());
     for (int i = 0; i < slices.size(); ++i) {
-      insertions[i] = {.image = i, .rotation = RotationOf(slices.entries[i].pose)};
+      insertions[i] = {.image = i,
+                       .weight = weights.empty() ? 1 : weights[first + i],
+                       .rotation = RotationOf(slices.entries[i].pose)};
       const SliceSample* image = &slices.samples[i * frequencies.size()];
       for (int j = 0; j < frequencies.count; ++j) {
         power[j] += image[j].real * image[j].real + image[j].imaginary * image[j].imaginary;
@@ -221,7 +219,6 @@ absl::StatusOr<Survey> SurveyParticles(const TaskContext& context, const particl
   Survey survey{std::vector<float>(sums.size()),
                 std::vector<float>(3 * grid.radius * grid.radius + 1)};
   for (size_t i = 0; i < sums.size(); ++i) survey.coverage[i] = sums[i].weight / batch.size();
-  RaiseTowardNeighbours(grid, survey.coverage);
   std::vector<int> counts(survey.power.size());
   for (int j = 0; j < frequencies.count; ++j) {
     survey.power[SquareOf(frequencies, j)] += power[j] / batch.size();

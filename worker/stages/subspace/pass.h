@@ -22,6 +22,9 @@ inline int SquareOf(const SliceFrequencies& frequencies, int i) {
   return frequencies.x[i] * frequencies.x[i] + frequencies.y[i] * frequencies.y[i];
 }
 
+// At most `count` rows, evenly spread.
+particles::Batch Thinned(const particles::Batch& batch, int count);
+
 // Leaves out zero frequency, which the normalisation of images has made arbitrary.
 ImageSampler SamplerFor(const Frame& frame);
 
@@ -57,12 +60,12 @@ class Pass {
   PassSums sums_;
 };
 
-// Reads the batch of one half set at the widest frame.
+// Reads the batch of one half set at the widest frame. `weights` are for the coverage, if not 1.
 struct Survey {
-  std::vector<float> coverage;  // As in Setting.
+  std::vector<float> coverage;  // As in Setting, before it is raised.
   std::vector<float> power;     // Of the images, as Basis::noise.
 };
 absl::StatusOr<Survey> SurveyParticles(const TaskContext& context, const particles::Batch& batch,
-                                       const Frame& widest);
+                                       const Frame& widest, std::span<const float> weights = {});
 
 }  // namespace thaw::subspace

@@ -8,6 +8,7 @@
 #include "worker/imaging/map_filters.h"
 #include "worker/imaging/symmetry.h"
 #include "worker/io/rotations.h"
+#include "worker/physics/orientation_prior.h"
 #include "worker/stages/subspace/algebra.h"
 
 namespace thaw::subspace {
@@ -38,7 +39,7 @@ class TurnMeter {
     double change = 0, whole = 0;
     for (int view = 0; view < kViews; ++view) {
       const Rotation plane = RotationOf({137.5 * view, Degrees(std::acos((view + 0.5) / kViews))});
-      const Rotation turned = Compose(plane, turn);
+      const Rotation turned = plane * turn;
       for (int y = -kBand; y <= kBand; ++y) {
         for (int x = 0; x <= kBand; ++x) {
           if (x * x + y * y > kBand * kBand || x * x + y * y < 4) continue;
@@ -180,14 +181,14 @@ std::string ApparentSymmetry(std::span<const Volume> halves) {
     if (!meter.IsSymmetry(RotationOf({360.0 / order}), RotationOf({180.0 / order}))) continue;
     // For the second axis, the turn to compare with is one about an axis between two of them.
     const Rotation flip{{1, 0, 0}, {0, -1, 0}, {0, 0, -1}};
-    const bool dihedral = meter.IsSymmetry(flip, Compose(flip, RotationOf({180.0 / order})));
+    const bool dihedral = meter.IsSymmetry(flip, flip * RotationOf({180.0 / order}));
     return absl::StrCat(dihedral ? "D" : "C", order);
   }
   return "C1";
 }
 
 Pose AtMate(const Pose& pose, const Rotation& mate) {
-  const auto [x, y, z] = Compose(RotationOf(pose), mate);
+  const auto [x, y, z] = RotationOf(pose) * mate;
   Pose turned =
       io::PoseOfMatrix(std::array<double, 9>{x.x, x.y, x.z, y.x, y.y, y.z, z.x, z.y, z.z});
   turned.origin_x_angstrom = pose.origin_x_angstrom;

@@ -6,6 +6,7 @@
 #include "proto/subspace.pb.h"
 #include "worker/imaging/map_filters.h"
 #include "worker/imaging/symmetry.h"
+#include "worker/physics/orientation_prior.h"
 #include "worker/stages/subspace/search.h"
 
 namespace thaw::subspace {
@@ -14,19 +15,6 @@ namespace {
 constexpr int kJunkRowsPerHalf = 3000;
 // Particles times mates, in each half set.
 constexpr int kExpandedRows = 12000, kRelaxingRows = 6000, kLeastRelaxingRows = 400;
-
-// At most `count` rows, evenly spread.
-particles::Batch Thinned(const particles::Batch& batch, int count) {
-  particles::Batch thinned = batch;
-  count = std::min(count, batch.size());
-  for (int64_t i = 0; i < count; ++i) {
-    thinned.rows[i] = batch.rows[i * batch.size() / count];
-    thinned.row_numbers[i] = batch.row_numbers[i * batch.size() / count];
-  }
-  thinned.rows.resize(count);
-  thinned.row_numbers.resize(count);
-  return thinned;
-}
 
 absl::Status LearnJunk(const Frame& frame, const Volume& mean,
                        const std::array<particles::Batch, 2>& subsets, const TaskContext& context,
@@ -40,7 +28,7 @@ absl::Status LearnJunk(const Frame& frame, const Volume& mean,
   }
   THAW_ASSIGN_OR_RETURN(const Survey survey,
                         SurveyParticles(context, Thinned(subsets[0], kJunkRowsPerHalf), frame));
-  screen.gauge = JunkGauge::For(frame, MeanColumn(mean, frame), survey.power, slices[0]);
+  screen.gauge = JunkGauge::For(frame, MeanColumn(mean, frame), survey, slices[0]);
   THAW_ASSIGN_OR_RETURN(Pass pass, Pass::Start(context.device(), screen.gauge.basis));
   std::vector<JunkEvidence> evidence;
   for (const Slices& some : slices) {
@@ -170,12 +158,11 @@ absl::Status TurnPoses(const Screening& screening, io::ParticleTable& table) {
   for (size_t row = 0; row < table.rows.size(); ++row)
     counts[screening.rows[row].mate] += table.Keeps(row) && !screening.IsDropped(row);
   const int commonest = std::ranges::max_element(counts) - counts.begin();
-  const auto [x, y, z] = mates[commonest];
-  const Rotation back{{x.x, y.x, z.x}, {x.y, y.y, z.y}, {x.z, y.z, z.z}};
+  const Rotation back = Transposed(mates[commonest]);
   for (size_t row = 0; row < table.rows.size(); ++row) {
     const int mate = screening.rows[row].mate;
     if (table.Keeps(row) && mate != commonest)
-      table.rows[row].pose = AtMate(table.rows[row].pose, Compose(mates[mate], back));
+      table.rows[row].pose = AtMate(table.rows[row].pose, mates[mate] * back);
   }
   return absl::OkStatus();
 }

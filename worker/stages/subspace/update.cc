@@ -5,6 +5,7 @@
 #include <numeric>
 #include <random>
 
+#include "worker/compute/basis_slicer.h"
 #include "worker/imaging/map_filters.h"
 #include "worker/stages/subspace/algebra.h"
 #include "worker/stages/subspace/shrinkage.h"
@@ -18,6 +19,11 @@ constexpr double kFirstContrastVariance = 0.25;
 // A particle that weighs more also has better coordinates, so for a weak component the likelihood
 // is more curved than the weights say. A full step would overshoot.
 constexpr double kComponentStep = 0.7;
+// Among few particles a step overshoots here and there, so all weights count as this much higher.
+constexpr float kCaution = 1.5F;
+// What a filter takes from the mean is missing in both halves, and would pass for a component.
+// Noise differs between them, so the mean is hardly filtered.
+constexpr float kMeanPriorShare = 0.01F;
 // A component gets its own prior from this share of the threshold for signal.
 constexpr double kAdaptiveShare = 0.8;
 
@@ -58,7 +64,7 @@ Weights WeightsOf(const Shrinker& shrinker, const Setting& setting, const Basis&
   const SliceGrid& grid = shrinker.fft().grid();
   std::vector<float> voxels(grid.voxels());
   ForEachVoxel(grid, grid.radius + 0.5, [&](int index, int x, int y, int z) {
-    voxels[index] = particles * setting.coverage[half][widest.Index(x, y, z)] * 2 /
+    voxels[index] = kCaution * particles * setting.coverage[half][widest.Index(x, y, z)] * 2 /
                     basis.noise[x * x + y * y + z * z];
   });
   return shrinker.MakeWeights(std::move(voxels));
@@ -185,6 +191,12 @@ Map MeanColumn(const Volume& mean, const Frame& frame) {
   return column;
 }
 
+Basis MeanBasis(const Frame& frame, const Volume& mean, std::vector<float> noise) {
+  Basis basis{frame, {MeanColumn(mean, frame)}, kFirstContrastVariance, std::move(noise)};
+  basis.columns.resize(BasisGrid::kColumnMultiple, Map(basis.columns[0].size()));
+  return basis;
+}
+
 Basis FirstBasis(const Setting& setting, const Frame& frame, const Volume& mean, int columns,
                  std::vector<float> noise, int half, uint64_t seed) {
   Basis basis{frame, {MeanColumn(mean, frame)}, kFirstContrastVariance, std::move(noise)};
@@ -247,7 +259,8 @@ Fit Update(const Setting& setting, const Fit& fit, const std::array<PassSums, 2>
     return evidence;
   };
 
-  const Prior mean_prior = shrinker.LearnPrior({&means[0], &means[1]}, weights, sphere);
+  Prior mean_prior = shrinker.LearnPrior({&means[0], &means[1]}, weights, sphere);
+  for (float& precision : mean_prior.precision) precision *= kMeanPriorShare;
   for (int half = 0; half < bases; ++half) {
     next.halves[half].columns[0] =
         shrinker.Adaptive(pooled(half, means[0], means[1]), weights_of(half), mean_prior, sphere);

@@ -19,6 +19,9 @@ namespace thaw::subspace {
 
 Map MeanColumn(const Volume& mean, const Frame& frame);
 
+// The mean, and components that are zero.
+Basis MeanBasis(const Frame& frame, const Volume& mean, std::vector<float> noise);
+
 // The mean, and smooth random components.
 Basis FirstBasis(const Setting& setting, const Frame& frame, const Volume& mean, int columns,
                  std::vector<float> noise, int half, uint64_t seed);

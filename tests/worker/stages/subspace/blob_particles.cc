@@ -15,10 +15,11 @@ LocalJobSettings BlobParticles::Files(const std::function<Blobby(int)>& molecule
   std::normal_distribution<double> normal;
   const ImageFft fft(box);
   const int last = (box - 1) / 2;
+  const double cap = (1 - std::cos(Radians(greatest_tilt_degrees))) / 2;
   std::vector<float> images;
   std::string rows;
   for (int i = 0; i < count; ++i) {
-    const Pose pose{180 * uniform(random), Degrees(std::acos(uniform(random))),
+    const Pose pose{180 * uniform(random), Degrees(std::acos(1 - cap * (1 - uniform(random)))),
                     180 * uniform(random), 3 * uniform(random), 3 * uniform(random)};
     const double defocus = 7000 + 3000 * uniform(random);
     const CtfFunction ctf({defocus + 500, defocus, 30, 300, 2.7, 0.3});

@@ -24,6 +24,7 @@ struct BlobParticles {
   double noise = 0.02;            // Per pixel; a blob has unit mass.
   std::vector<double> contrasts;  // For each particle. 1 if empty.
   int repeats = 1;                // Of the table's rows.
+  double greatest_tilt_degrees = 180;
 };
 
 absl::StatusOr<LocalJobResult> RunMapJob(const std::string& kind,

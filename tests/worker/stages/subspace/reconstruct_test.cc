@@ -45,6 +45,21 @@ TEST(ReconstructTest, RecoversTheMoleculeInItsUnitsForAnyBoxAndSign) {
   }
 }
 
+TEST(ReconstructTest, AMapFromANarrowCapOfViewsProjectsAsTheMoleculeDoes) {
+  const BlobParticles particles{.count = 200, .box = 24, .noise = 1e-3, .greatest_tilt_degrees = 8};
+  const Volume map = ResultMap(
+      RunMapJob("reconstruct", Reconstructing(), particles.Files(StillArm)).value(), "map.mrc");
+  const Volume truth = StillArm(0).Map(map.size, map.voxel_angstrom);
+  const size_t plane = map.size * map.size;
+  std::vector<double> seen(plane), expected(plane);
+  for (size_t i = 0; i < map.values.size(); ++i) {
+    seen[i % plane] += map.values[i];
+    expected[i % plane] += truth.values[i] * std::pow(BlobParticles::kPixelAngstrom, 3);
+  }
+  EXPECT_GT(Correlation(seen, expected), 0.99);
+  EXPECT_NEAR(std::ranges::max(seen) / std::ranges::max(expected), 1, 0.15);
+}
+
 TEST(ReconstructTest, TheRegularisedMapBeatsTheHalvesMeanAndNoiseDoesNotCorrelate) {
   const LocalJobResult result =
       RunMapJob("reconstruct", Reconstructing(), BlobParticles{.noise = 0.1}.Files(StillArm))

@@ -106,6 +106,20 @@ TEST(SubspaceTest, ARigidMoleculeHasNoSignalWhateverItsContrast) {
   EXPECT_TRUE(result.warnings.back().starts_with("no component is reproduced"));
 }
 
+TEST(SubspaceTest, ViewsWithinANarrowCapGiveTheMotionAndNoJunk) {
+  const std::vector<double> moves = Uniform(600, -2, 2, 1);
+  const auto molecule = [&](int i) {
+    Blobby blobs = Blobby::WithArm(0);
+    blobs.centres_angstrom.back().x += moves[i];
+    return blobs;
+  };
+  const BlobParticles particles{.noise = 0.01, .greatest_tilt_degrees = 12};
+  const LocalJobResult result =
+      RunMapJob("subspace", Embedding(1), particles.Files(molecule)).value();
+  EXPECT_GT(std::abs(Correlation(ResultArray(result, "coordinates.npy").values, moves)), 0.8);
+  EXPECT_LT(std::ranges::max(ResultArray(result, "junk.npy").values), 0.5);
+}
+
 TEST(SubspaceTest, SetsJunkAsideAndStillFindsTheMotion) {
   const std::vector<double> swings = Uniform(1000, 0, 25, 1);
   const auto is_junk = [](int i) { return i % 10 < 3; };

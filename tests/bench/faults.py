@@ -99,6 +99,11 @@ class Scene:
         rotation = self.imaging.rotation_matrices(euler)
         return self.imaging.project(beads, self.width, rotation, origin, self.optics)
 
+    def transfer(self, *ctf: float) -> np.ndarray:
+        k = np.hypot(*self.imaging.frequencies(self.shape, self.args.pixel))
+        solvent = 1 - 0.7 * ("solvent" in self.faults) * np.exp(-250 * k**2 / 4)
+        return solvent * self.imaging.ctf(self.shape, self.optics, *ctf)
+
     def particle(self, s: float) -> np.ndarray:
         beads = self.molecule.beads(s)
         return np.vstack([beads, self.belt]) if "micelle" in self.faults else beads
@@ -124,16 +129,13 @@ class Scene:
         origin = rng.normal(0, 2, (count, 2))
         ctf = rng.uniform(5e3, 3e4, (count, 1)) * [1, 1, 0]
         snr = np.exp(rng.uniform(*np.log(self.args.snr), count))
-        k = np.hypot(*self.imaging.frequencies(self.shape, self.args.pixel))
-        solvent = 1 - 0.7 * ("solvent" in self.faults) * np.exp(-250 * k**2 / 4)
         images = np.empty((count, *self.shape), np.float32)
         for i in range(count):
             beads = self.junk(rng) if is_junk else self.particle(s[i])
             projection = self.signal(beads, euler[i], origin[i])
             if "neighbours" in self.faults:
                 projection += self.crowd(rng)
-            transfer = solvent * self.imaging.ctf(self.shape, self.optics, *ctf[i])
-            images[i] = self.imaging.filtered(projection, transfer)
+            images[i] = self.imaging.filtered(projection, self.transfer(*ctf[i]))
         node = np.abs(s[:, None] - self.nodes).argmin(axis=1)
         node[:] = -1 if is_junk else node
         noise = rng.standard_normal(images.shape, np.float32)
@@ -142,12 +144,12 @@ class Scene:
         )
 
     def level(self) -> float:
-        """The rms of the bare molecule's images, to which the SNR refers."""
+        """The rms of the molecule's images without micelle or neighbours, to which SNR refers."""
         rng = np.random.default_rng(0)
         disc = np.hypot(*(np.indices(self.shape) - self.args.box // 2)) < 5 * self.args.box / 16
         variances = []
         for euler in self.generator.random_euler(100, 180, rng):
-            transfer = self.imaging.ctf(self.shape, self.optics, *[rng.uniform(5e3, 3e4)] * 2, 0)
+            transfer = self.transfer(*[rng.uniform(5e3, 3e4)] * 2, 0)
             projection = self.signal(self.molecule.beads(0.5), euler, np.zeros(2))
             variances.append(self.imaging.filtered(projection, transfer)[disc].var())
         return float(np.sqrt(np.mean(variances)))

@@ -20,6 +20,7 @@
 #include "worker/stages/likelihood/examination.h"
 #include "worker/stages/likelihood/junk.h"
 #include "worker/stages/likelihood/likeness.h"
+#include "worker/stages/likelihood/noise_fit.h"
 #include "worker/stages/likelihood/pose_fit.h"
 #include "worker/stages/likelihood/search_plan.h"
 
@@ -39,15 +40,19 @@ constexpr std::array<Round, 3> kOpeningRounds = {{{0, 0.08, 1.5}, {1, 0.12, 2}, 
 constexpr double kBandGrowth = 1.5;
 constexpr int kMostRepeats = 6;
 // Changes under these do not call for a repeat: of the amplitude at the band's edge, in nats; of
-// the models' size; and of the background, as a share of the signal's power.
+// the models' size; and of the background's power, as a share of the signal's or else of its own.
 constexpr double kSettledDecay = 0.25;
-constexpr double kSettledScale = 0.002;
+constexpr double kSettledScale = 0.003;
 constexpr double kSettledBackground = 0.002;
+constexpr double kSettledShareOfBackground = 0.1;
 // After a longer move of the models, the background is learned afresh.
 constexpr float kSlightMoveAngstrom = 4;
-constexpr double kLargestScaleStep = 0.02;
 constexpr int kFewestParticles = 24;
 constexpr int64_t kLargestSubset = 2048;
+// Faults of the models matter more as the job grows, so one particle in so many is searched for
+// them; and more if their squared signals, in units of the noise, add up to less than this.
+constexpr int kParticlesPerExamined = 20;
+constexpr double kTellingSignal2 = 2e4;
 constexpr int64_t kSubsetPixels = 6e7;
 // With fewer, the models are not reshaped, and views stay even.
 constexpr size_t kFewestForShape = 40;
@@ -58,76 +63,9 @@ constexpr double kEffort = 0.3;
 constexpr double kFoundDefocusSigmaAngstrom = 700;
 // So few particles use only the coarsest slices more than once.
 constexpr double kCacheBytes = 6e7;
-// Below this share of the strongest shell's noise, an image has been filtered to nothing.
-constexpr double kFaintestNoise = 1e-5;
 
-template <class Value>
-std::vector<Value> Each(std::span<const Finding> findings, Value Finding::* member) {
-  std::vector<Value> values(findings.size());
-  std::ranges::transform(findings, values.begin(), member);
-  return values;
-}
-
-// Averages over particles, then over neighbouring shells, where the logarithm is nearly straight.
-std::vector<double> FitNoise(const std::vector<std::vector<double>>& shell_powers) {
-  std::vector<double> mean(shell_powers.front().size());
-  for (const std::vector<double>& power : shell_powers) {
-    for (size_t shell = 0; shell < mean.size(); ++shell) {
-      mean[shell] += power[shell] / shell_powers.size();
-    }
-  }
-  const double floor = kFaintestNoise * *std::max_element(mean.begin(), mean.end());
-  mean[0] = mean[1];
-  std::vector<double> smooth = mean;
-  for (size_t shell = 2; shell + 1 < mean.size(); ++shell) {
-    smooth[shell] = std::sqrt(mean[shell] * std::sqrt(mean[shell - 1] * mean[shell + 1]));
-  }
-  for (double& power : smooth) power = std::max(power, floor);
-  return smooth;
-}
-
-// Neighbours add to the whole box's power, but not to the noise that a particle's templates meet.
-void DiscountNeighbours(std::span<const Finding> findings, std::span<const double> present,
-                        std::vector<double>& whole_box) {
-  if (findings.size() < kFewestParticles) return;
-  const std::vector<double> given = whole_box;
-  // The last shells lose power to beyond the band.
-  for (size_t shell = 1; shell + 3 < findings.front().in_footprint.power.size(); ++shell) {
-    // A footprint mixes neighbouring shells.
-    const auto around = [&](const auto& value) {
-      double total = 0;
-      for (size_t other = std::max<size_t>(shell, 3) - 2; other <= shell + 2; ++other) {
-        total += other * (4 - std::abs(1.0 * other - shell)) * value(other);
-      }
-      return total;
-    };
-    const double expected = around([&](size_t other) { return given[other] / present[other]; });
-    double sum = 0, squares = 0;
-    for (const Finding& finding : findings) {
-      const double ratio =
-          around([&](size_t other) { return finding.in_footprint.power[other]; }) / expected;
-      sum += ratio, squares += ratio * ratio;
-    }
-    const double mean = sum / findings.size();
-    const double error = std::sqrt(std::max(squares - mean * sum, 0.0)) / findings.size();
-    if (mean + 3 * error < 0.85) whole_box[shell] *= mean;
-  }
-  whole_box[0] = whole_box[1];
-}
-
-// A Newton step, or 0 if the particles' own scatter could explain it. Once the size is known to be
-// wrong, less evidence will do.
-double ScaleStep(std::span<const Finding> findings, bool is_wrong) {
-  double slope = 0, squares = 0, information = 1e-30;
-  for (const Finding& finding : findings) {
-    slope += finding.enlargement.slope;
-    squares += finding.enlargement.slope * finding.enlargement.slope;
-    information += finding.enlargement.information;
-  }
-  const double step = std::clamp(slope / information, -kLargestScaleStep, kLargestScaleStep);
-  return slope * slope > (is_wrong ? 3 : 12) * squares && std::abs(step) > kSettledScale / 2 ? step
-                                                                                             : 0;
-}
+// How far a round has changed the models' shape.
+enum class Reshaping { kNone, kSlight, kLarge };
 
 class Calibrator {
  public:
@@ -156,18 +94,17 @@ class Calibrator {
     for (int repeats = 0;; round = RoundAfter(round)) {
       THAW_ASSIGN_OR_RETURN(const bool changed, Play(round, findings));
       if (round.share_of_subset < 1 || (changed && ++repeats <= kMostRepeats)) continue;
-      if (takes_all_ || std::ssize(observations_) == ParticlesIn(round) ||
-          (learned_.fit.scale == 1 && learned_.fit.background.empty())) {
-        break;
-      }
-      takes_all_ = true;
-      repeats = kMostRepeats - 1;
+      if (closer_look_ > 0) break;
+      closer_look_ = ParticlesForCloserLook(findings);
+      if (closer_look_ == 0) break;
+      repeats = kMostRepeats - 2;
     }
     round.band_per_angstrom = std::min(highest_band_, round.band_per_angstrom);
     if (settings_.fit_models && observations_.front().particle.pose) LearnFrames(findings);
     if (asked_.local_sigma_degrees && settings_.fit_models) {
       settings_.local_sigma_degrees = asked_.local_sigma_degrees;
-      settings_.fit_models = takes_all_ = false;
+      settings_.fit_models = false;
+      closer_look_ = 0;
       ++round.number;
       THAW_RETURN_IF_ERROR(Play(round, findings).status());
     }
@@ -195,7 +132,7 @@ class Calibrator {
     powers.reserve(observations_.size());
     for (const Observation& observation : observations_)
       powers.push_back(ShellPower(observation.spectrum));
-    learned_.noise_spectrum = FitNoise(powers);
+    learned_.noise_spectrum = MeanPower(powers);
     supported_band_ = survey_.highest_band_per_angstrom;
     highest_band_ = WantedBand();
     for (const double signal : {3, 9, 27}) {
@@ -239,23 +176,41 @@ class Calibrator {
     const std::optional<Centring> origin =
         settings_.fit_models ? FitOrigin(draws, group_) : std::nullopt;
     bool changed = LearnPriors(plan.tables, findings, draws, /*with_shifts=*/!origin);
-    bool reshaped = origin.has_value();
+    Reshaping reshaping = Reshaping::kNone;
     if (origin) {
-      const auto& [move, deviation] = *origin;
-      learned_.fit.origin_angstrom = learned_.fit.origin_angstrom + move;
-      learned_.shift_scale_angstrom =
-          std::clamp(deviation, 0.3 * learned_.shift_scale_angstrom, learned_.shift_scale_angstrom);
-      if (Dot(move, move) > kSlightMoveAngstrom * kSlightMoveAngstrom)
-        learned_.fit.background.clear();
-      changed = true;
+      MoveModels(*origin);
+      reshaping = Reshaping::kLarge;
     } else if (settings_.fit_models && findings.size() >= kFewestForShape) {
-      THAW_ASSIGN_OR_RETURN(reshaped, LearnShape(examiner, findings));
-      changed |= reshaped;
+      THAW_ASSIGN_OR_RETURN(reshaping, LearnShape(examiner, findings));
     }
     // A wrong size or place would pass for a lack of detail.
-    if (!reshaped) changed |= LearnDetail(findings);
-    if (reshaped || learned_.fit.solvent != survey_.fit.solvent) THAW_RETURN_IF_ERROR(Resurvey());
+    changed |= reshaping == Reshaping::kLarge || LearnDetail(findings);
+    if (reshaping == Reshaping::kLarge) supported_band_ = HUGE_VAL;
+    if (reshaping != Reshaping::kNone || learned_.fit.solvent != survey_.fit.solvent)
+      THAW_RETURN_IF_ERROR(Resurvey());
     return changed;
+  }
+
+  void MoveModels(const Centring& centring) {
+    const auto& [move, deviation] = centring;
+    learned_.fit.origin_angstrom = learned_.fit.origin_angstrom + move;
+    learned_.shift_scale_angstrom =
+        std::clamp(deviation, 0.3 * learned_.shift_scale_angstrom, learned_.shift_scale_angstrom);
+    if (Dot(move, move) > kSlightMoveAngstrom * kSlightMoveAngstrom)
+      learned_.fit.background.clear();
+  }
+
+  // 0 if the usual subset has shown enough.
+  int ParticlesForCloserLook(std::span<const Finding> findings) const {
+    if (!settings_.fit_models || settings_.defocus) return 0;
+    const int usual = CalibrationSubsetSize(settings_);
+    double signal2 = 0;
+    for (const Finding& finding : findings) signal2 += finding.leftover.signal2;
+    const bool reshaped = learned_.fit.scale != 1 || !learned_.fit.background.empty();
+    const double wanted = std::max(usual * kTellingSignal2 / signal2,
+                                   1.0 * settings_.particle_count / kParticlesPerExamined);
+    const int count = std::min<double>(reshaped ? HUGE_VAL : wanted, observations_.size());
+    return count >= (reshaped ? usual + 1 : 2 * usual) ? count : 0;
   }
 
   absl::Status Resurvey() {
@@ -265,7 +220,7 @@ class Calibrator {
     THAW_ASSIGN_OR_RETURN(survey_, SurveyModels(asked_, models_, learned_.fit));
     survey_.spare_bytes = 0;
     THAW_ASSIGN_OR_RETURN(spectra_, MeasureModelSpectra(settings_, models_, survey_, listed_));
-    supported_band_ = survey_.highest_band_per_angstrom;
+    supported_band_ = std::min(supported_band_, survey_.highest_band_per_angstrom);
     highest_band_ = WantedBand();
     return absl::OkStatus();
   }
@@ -286,7 +241,8 @@ class Calibrator {
   }
 
   int ParticlesIn(const Round& round) const {
-    if (settings_.defocus || takes_all_) return observations_.size();
+    if (settings_.defocus) return observations_.size();
+    if (closer_look_ > 0) return closer_look_;
     const int wanted = round.share_of_subset * CalibrationSubsetSize(settings_);
     return std::min<int>(std::max(wanted, kFewestParticles), observations_.size());
   }
@@ -382,12 +338,10 @@ class Calibrator {
     findings.resize(kept.size());
   }
 
-  // These three return whether they changed anything that matters.
+  // This and LearnDetail return whether they changed anything that matters.
   bool LearnPriors(const search::Constants& space, std::span<const Finding> findings,
                    std::span<const ParticleDraws> draws, bool with_shifts) {
-    std::vector<double> noise = FitNoise(Each(findings, &Finding::residual_power));
-    DiscountNeighbours(findings, learned_.noise_spectrum, noise);
-    learned_.noise_spectrum = noise;
+    learned_.noise_spectrum = FitNoise(findings, learned_.noise_spectrum);
     learned_.contrast = FitContrast(draws, learned_.contrast);
     bool changed = false;
     if (with_shifts) {
@@ -402,11 +356,13 @@ class Calibrator {
       return changed;
     }
     std::optional<std::vector<float>> views = FitViews(draws, learned_.view_prior, group_);
+    changed |= views && learned_.view_prior.empty();
     if (views) learned_.view_prior = *views;
-    return changed || views.has_value();
+    return changed;
   }
 
-  absl::StatusOr<bool> LearnShape(const Examiner& examiner, std::span<const Finding> findings) {
+  absl::StatusOr<Reshaping> LearnShape(const Examiner& examiner,
+                                       std::span<const Finding> findings) {
     std::vector<const Leftover*> leftovers(findings.size());
     std::ranges::transform(findings, leftovers.begin(),
                            [](const Finding& finding) { return &finding.leftover; });
@@ -414,13 +370,16 @@ class Calibrator {
                           FitBackground(settings_, models_, survey_, listed_,
                                         examiner.background_frequencies(), leftovers));
     const double step = ScaleStep(findings, learned_.fit.scale != 1);
-    if (step == 0 && background.change < std::max(kSettledBackground, 0.03 * background.share))
-      return false;
+    if (step == 0 && background.change < kSettledBackground) return Reshaping::kNone;
     learned_.fit.background = std::move(background.density);
     learned_.background_share = background.share;
     learned_.fit.scale *= 1 + step;
     learned_.fit.origin_angstrom = learned_.fit.origin_angstrom * (1 + step);
-    return true;
+    const bool is_slight =
+        std::abs(step) < kSettledScale &&
+        background.change <
+            std::max(kSettledBackground, kSettledShareOfBackground * background.share);
+    return is_slight ? Reshaping::kSlight : Reshaping::kLarge;
   }
 
   bool LearnDetail(std::span<const Finding> findings) {
@@ -477,7 +436,7 @@ class Calibrator {
   double built_band_ = 0;      // Of the blocks.
   double supported_band_ = 0;  // By the pixels, the voxels and the images.
   double highest_band_ = 0;    // That is also worth its cost.
-  bool takes_all_ = false;     // Of the observations, for a closer fit of the models.
+  int closer_look_ = 0;        // How many particles the last rounds take, if more than usual.
   std::atomic<int> searches_ = 0;
   Calibration learned_;
 };
@@ -486,11 +445,12 @@ class Calibrator {
 
 int CalibrationSubsetSize(const Settings& settings) { return settings.defocus ? 32 : 384; }
 
-int LargestCalibrationSubset(const Settings& settings, int64_t particles) {
+int LargestCalibrationSubset(const Settings& settings) {
   const int needed = CalibrationSubsetSize(settings);
   if (settings.defocus || !settings.fit_models) return needed;
   const int64_t affordable = kSubsetPixels / (settings.box_pixels * settings.box_pixels);
-  return std::max<int64_t>(needed, std::min({particles / 3, affordable, kLargestSubset}));
+  return std::max<int64_t>(needed,
+                           std::min({settings.particle_count / 3, affordable, kLargestSubset}));
 }
 
 absl::StatusOr<Calibration> Calibrate(const Settings& settings, const Models& models,

@@ -52,8 +52,8 @@ struct Calibration {
 
 // How many particles, drawn at random from the table, Calibrate needs.
 int CalibrationSubsetSize(const Settings& settings);
-// How many it can use, of a table with so many. The rest serve only if the models need reshaping.
-int LargestCalibrationSubset(const Settings& settings, int64_t particles);
+// How many it can use. The rest serve if the job is large or faint, or the models need reshaping.
+int LargestCalibrationSubset(const Settings& settings);
 
 // Uses all cores; the result does not depend on their number. kInvalidArgument names a model that
 // is empty, larger than the box, or lacks the stated symmetry, before any heavy work.

@@ -17,6 +17,18 @@ struct Examiner::Match {
   float contrast = 0;
 };
 
+double ScaleStep(std::span<const Finding> findings, bool is_wrong) {
+  constexpr double kLeast = 0.001, kLargest = 0.02;
+  double slope = 0, squares = 0, information = 1e-30;
+  for (const Finding& finding : findings) {
+    slope += finding.enlargement.slope;
+    squares += finding.enlargement.slope * finding.enlargement.slope;
+    information += finding.enlargement.information;
+  }
+  const double step = std::clamp(slope / information, -kLargest, kLargest);
+  return slope * slope > (is_wrong ? 3 : 12) * squares && std::abs(step) > kLeast ? step : 0;
+}
+
 Examiner::Examiner(const Settings& settings, const Calibration& calibration, const Survey& survey,
                    const ModelBlock& block, const search::Plan& plan)
     : settings_(settings),

@@ -2,6 +2,7 @@
 
 // What one particle says about the assumptions that calibration is fitting.
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -39,6 +40,17 @@ struct Finding {
   Pull enlargement;  // Of the models.
   Leftover leftover;
 };
+
+template <class Value>
+std::vector<Value> Each(std::span<const Finding> findings, Value Finding::* member) {
+  std::vector<Value> values(findings.size());
+  std::ranges::transform(findings, values.begin(), member);
+  return values;
+}
+
+// A Newton step for the models' size, or 0 if the particles' own scatter could explain it. Once the
+// size is known to be wrong, less evidence will do.
+double ScaleStep(std::span<const Finding> findings, bool is_wrong);
 
 // Thread-safe. All that it is given must outlive it.
 class Examiner {

@@ -44,6 +44,7 @@ struct Settings {
   uint64_t seed = 0;
   // How many models and poses to draw from each particle's posterior, up to 24.
   int draws = 0;
+  int64_t particle_count = 0;  // Of the whole job.
   // The most memory that transformed models may take at once.
   double template_bytes = 2e9;
 };

@@ -8,6 +8,7 @@
 #include "tests/support/files.h"
 #include "worker/imaging/symmetry.h"
 #include "worker/physics/rotation_lattice.h"
+#include "worker/stages/likelihood/band_limit.h"
 #include "worker/stages/likelihood/junk.h"
 #include "worker/stages/likelihood/scorer.h"
 
@@ -94,15 +95,32 @@ TEST(ModelFit, SharpensBlurredModels) {
   EXPECT_NEAR(Learn(blurred, scene.Particles(120)).b_factor_angstrom2, expected, -0.25 * expected);
 }
 
-TEST(ModelFit, LearnsDensityThatNoModelHas) {
+TEST(ModelFit, TellsSolventFromBlur) {
+  constexpr double kBoxAngstrom = 200, kSolvent = 0.7, kBlurAngstrom2 = 40;
+  DetailEvidence particle{std::vector<ShellEvidence>(40)};
+  for (size_t shell = 1; shell < particle.shells.size(); ++shell) {
+    const double k = shell / kBoxAngstrom;
+    const double kept =
+        (1 - kSolvent * std::exp(-75 * k * k)) * std::exp(-kBlurAngstrom2 * k * k / 4);
+    particle.shells[shell] = {5 * kept, 5};
+  }
+  const Envelope found = FitEnvelope(std::vector(200, particle), {}, kBoxAngstrom).value();
+  EXPECT_NEAR(found.solvent, kSolvent, 0.051);
+  EXPECT_NEAR(found.b_factor_angstrom2, kBlurAngstrom2, 12);
+}
+
+TEST(ModelFit, LearnsDensityThatNoModelHasTogetherWithTheBlur) {
   const BlobScene bare = ClearScene();
   BlobScene scene = bare;
   const Vector3 place{-8, -19, -4};
   for (Blobby& molecule : scene.molecules) {
     molecule.centres_angstrom.insert(molecule.centres_angstrom.end(),
                                      {place, place + Vector3{5, 0, 0}});
+    molecule.sigma_angstrom = 4;
   }
   const Calibration learned = Learn(bare, scene.Particles(150));
+  const double blur = 8 * kPi * kPi * (4 * 4 - 3.5 * 3.5);
+  EXPECT_NEAR(learned.b_factor_angstrom2, blur, 0.3 * blur);
   const std::vector<float>& background = learned.fit.background;
   ASSERT_FALSE(background.empty());
   constexpr int kSide = ModelFit::kBackgroundVoxels;

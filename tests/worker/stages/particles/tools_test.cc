@@ -89,6 +89,16 @@ TEST_F(SelectJob, CriteriaCombineAndNeverTakeWhatWasLeftOut) {
   EXPECT_THAT(Refusal(Run()), HasSubstr("p has 4 particles"));
 }
 
+TEST_F(SelectJob, FiltersOnJunkAndMisfit) {
+  options.set_max_junk(0.5);
+  EXPECT_THAT(Refusal(Run()), HasSubstr("give --fit"));
+  files["fit"] = io::EncodeNpy(std::vector<double>{0.1, 0.3, 0.9, 0, NAN, NAN, 0.5, -0.1}, {4, 2});
+  options.set_fit("fit");
+  EXPECT_EQ(Rows(), "0\n3\n");
+  options.set_max_misfit(0.2);
+  EXPECT_EQ(Rows(), "3\n");
+}
+
 TEST_F(SelectJob, ParticlesSurviveTheWayThroughCsAndBack) {
   options.set_nodes("2");
   EXPECT_THAT(Must(Run()).files.at("particles.star"),

@@ -105,8 +105,8 @@ absl::StatusOr<Work> PlanWork(const LikelihoodOptions& options, TaskContext& con
                                       " rows repeat an earlier row's image, and were left out"));
   }
   std::mt19937_64 random(settings.seed);
-  work.calibration_subset = particles::MakeBatch(
-      set, particles::Draw(rows, LargestCalibrationSubset(settings, rows.size()), random));
+  work.calibration_subset =
+      particles::MakeBatch(set, particles::Draw(rows, LargestCalibrationSubset(settings), random));
   plan.pictured_rows = particles::Draw(rows, kPictures, random);
   const size_t models = plan.models.entries.size();
   work.shards = particles::Shards(set, rows, LargestShard(settings, models));

@@ -76,7 +76,8 @@ Settings SettingsFor(const LikelihoodOptions& options, const Plan& plan) {
       .measure_misfit = options.allow_junk() && !as_bioem,
       .as_bioem = as_bioem,
       .effort = options.has_effort() ? options.effort() : DefaultEffort(plan.particle_count),
-      .seed = options.seed()};
+      .seed = options.seed(),
+      .particle_count = plan.particle_count};
   if (options.integrate_defocus()) {
     double width =
         plan.table_has_defocus ? kKnownDefocusWidthMicrometres : kUnknownDefocusWidthMicrometres;

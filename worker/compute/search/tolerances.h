@@ -30,11 +30,13 @@ struct Tolerances {
 
   double effort;
 
-  // Scales every final spacing. Trapezoid errors fall so fast that a little is enough.
+  // Scales the final spacings. Trapezoid errors fall so fast that a little is enough.
   float spacing_factor = std::pow(effort, -0.08);
-  // A peak is resolved when the lattice's step is this many of its deviations.
+  // A peak is resolved when the lattice's step is this many of its deviations. Shifts need no new
+  // slices, so their error, exp(−2π²/d²) for a step d of up to 3, is made to fall as 1 / effort.
   float deviations_per_turn = 2.4 * spacing_factor;
-  float deviations_per_shift = 2.2 * spacing_factor;
+  float deviations_per_shift =
+      2.2 * (effort > 1 ? 1 / std::sqrt(1 + 0.45 * std::log(effort)) : spacing_factor);
 
   // Until the last lattice is laid, the search is guided by at most this share of the frequencies.
   float guiding_share = std::clamp(0.3 * effort, 0.3, 1.0);

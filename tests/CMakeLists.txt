@@ -11,7 +11,9 @@ function(thaw_test name)
   target_compile_definitions(${name} PRIVATE THAW_SHARED_DIR="${PROJECT_SOURCE_DIR}/../shared")
   target_link_libraries(${name} PRIVATE GTest::gmock_main ${arg_LINKS})
   target_compile_options(${name} PRIVATE -Og)  # Optimising tests takes longer than it saves.
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+  # Tests share the cores, and a thread that spins at a barrier keeps another test's from its work.
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST
+    PROPERTIES TIMEOUT 300 ENVIRONMENT OMP_WAIT_POLICY=passive)
 endfunction()
 
 add_subdirectory(support)

@@ -8,4 +8,4 @@ thaw_library(thaw_sampler
 target_compile_definitions(thaw_sampler PUBLIC EIGEN_DONT_PARALLELIZE)
 
 thaw_library(thaw_sampling_stage SOURCES matrix_input.cc checks_section.cc results.cc sampling_stage.cc section.cc
-  LINKS thaw_likelihood_matrix thaw_report thaw_sampler thaw_stage thaw_wire)
+  LINKS thaw_digest thaw_likelihood_matrix thaw_report thaw_sampler thaw_stage)

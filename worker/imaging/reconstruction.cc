@@ -15,8 +15,10 @@ namespace {
 constexpr double kLeastDamping = 1e-3;
 constexpr double kGreatestDamping = 0.1;
 
-// Unmeasured frequencies are filled in if they are this share of the lowest quarter of the band.
+// Unmeasured frequencies are filled in if they are this share of those up to so many cycles per
+// box. Further out, they would be gaps between few particles, and not missing views.
 constexpr double kLeastUnmeasuredShare = 0.05;
+constexpr double kUnmeasuredBand = 6;
 constexpr int kFillingSteps = 12;
 
 // Large boxes are padded less: at 512, the grids of two halves take 2 GB.
@@ -122,7 +124,8 @@ std::vector<double> Reconstructor::MeanWeights(const GridSums& sums) const {
   return weights;
 }
 
-Volume Reconstructor::Quotient(const GridSums& sums, const std::vector<double>& damping) const {
+Volume Reconstructor::Quotient(const GridSums& sums, const std::vector<double>& damping,
+                               bool fills) const {
   const float scale = std::pow(box_pixels_, -3.0);
   const std::vector<float> added(damping.begin(), damping.end());
   VolumeSpectrum spectrum(sums.size());
@@ -134,7 +137,7 @@ Volume Reconstructor::Quotient(const GridSums& sums, const std::vector<double>& 
       if (weight > 0) spectrum[index] = std::complex(sum.real, sum.imaginary) * (scale / weight);
     });
   }
-  FillUnmeasured(sums, spectrum);
+  if (fills) FillUnmeasured(sums, spectrum);
   // Few images see the corners, which therefore hold only amplified noise.
   Volume map{size_, voxel_angstrom_, fft_.Inverse(spectrum)};
   std::ranges::transform(map.values, sphere_.values, map.values.begin(), std::multiplies());
@@ -145,10 +148,11 @@ Volume Reconstructor::Quotient(const GridSums& sums, const std::vector<double>& 
 // sphere cuts off. So they take the values of the cut map, in turn (Papoulis and Gerchberg).
 void Reconstructor::FillUnmeasured(const GridSums& sums, VolumeSpectrum& spectrum) const {
   int64_t voxels = 0, empty = 0;
-  ForEachVoxel(grid(), grid().radius / 4.0, [&](int index, int, int, int) {
-    ++voxels;
-    empty += sums[index].weight == 0;
-  });
+  ForEachVoxel(grid(), std::min<double>(kUnmeasuredBand * grid().padding, grid().radius - 2),
+               [&](int index, int, int, int) {
+                 ++voxels;
+                 empty += sums[index].weight == 0;
+               });
   if (empty < kLeastUnmeasuredShare * voxels) return;
 
   std::vector<float> window = sphere_.values;
@@ -173,7 +177,8 @@ void Reconstructor::FillUnmeasured(const GridSums& sums, VolumeSpectrum& spectru
   }
 }
 
-Reconstruction Reconstructor::Finish(std::array<GridSums, 2> halves, double half_damping) const {
+Reconstruction Reconstructor::Finish(std::array<GridSums, 2> halves, double half_damping,
+                                     bool fills_unmeasured) const {
   Reconstruction result;
   std::vector<double> weights(size_ / 2 + 1);
   for (int half = 0; half < 2; ++half) {
@@ -183,7 +188,7 @@ Reconstruction Reconstructor::Finish(std::array<GridSums, 2> halves, double half
       weights[shell] += damping[shell];
       damping[shell] *= std::max(kLeastDamping, half_damping);
     }
-    result.halves.push_back(Quotient(halves[half], damping));
+    result.halves.push_back(Quotient(halves[half], damping, fills_unmeasured));
   }
   result.fsc = ShellCorrelation(result.halves[0], result.halves[1]);
 
@@ -198,7 +203,7 @@ Reconstruction Reconstructor::Finish(std::array<GridSums, 2> halves, double half
   }
   AddTo(halves[1], halves[0]);
   halves[1] = GridSums();
-  result.map = FilteredByShell(Quotient(halves[0], weights), gains);
+  result.map = FilteredByShell(Quotient(halves[0], weights, fills_unmeasured), gains);
   return result;
 }
 

@@ -2,8 +2,7 @@
 
 // From back-projected sums B = Σ ctf · image and H = Σ ctf² to maps. A half map is B/H. The
 // regularised map is B/H over both halves, times the Wiener gain 2·FSC/(1 + FSC) of its shell, and
-// less where H is far below the shell's mean. Maps are zero outside a soft sphere, and that sets
-// the frequencies which no view has measured.
+// less where H is far below the shell's mean. Maps are zero outside a soft sphere.
 
 #include <array>
 #include <vector>
@@ -44,14 +43,16 @@ class Reconstructor {
   std::vector<Rotation> Orientations(const Pose& pose) const;
 
   // Halves that serve as templates want `half_damping`: a share of each shell's mean weight that is
-  // added to H, to quieten the directions that few particles cover.
-  Reconstruction Finish(std::array<GridSums, 2> halves, double half_damping = 0) const;
+  // added to H, to quieten the directions that few particles cover. With `fills_unmeasured`, the
+  // sphere sets the frequencies that no view has measured, which is slow where there are any.
+  Reconstruction Finish(std::array<GridSums, 2> halves, double half_damping,
+                        bool fills_unmeasured) const;
 
  private:
   GridSums Symmetrised(GridSums sums) const;
   std::vector<double> MeanWeights(const GridSums& sums) const;
   // B/(H + damping[shell]).
-  Volume Quotient(const GridSums& sums, const std::vector<double>& damping) const;
+  Volume Quotient(const GridSums& sums, const std::vector<double>& damping, bool fills) const;
   void FillUnmeasured(const GridSums& sums, VolumeSpectrum& spectrum) const;
 
   int box_pixels_;

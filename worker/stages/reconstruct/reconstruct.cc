@@ -29,7 +29,8 @@ absl::Status Intake(const ReconstructOptions& options, TaskContext& context) {
   const VolumeSettings settings{.size = options.map_size(),
                                 .symmetry = options.symmetry(),
                                 .sign = SignOf(options.protein()),
-                                .keep_halves = true};
+                                .keep_halves = true,
+                                .fills_unmeasured = true};
   THAW_ASSIGN_OR_RETURN(Task volumes,
                         VolumesTask(options.particle_input(), set, Consensus(set, settings)));
   const Plan plan{std::ssize(particles::AllRows(set.table)), set.table.has_half_sets};

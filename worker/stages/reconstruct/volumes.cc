@@ -132,7 +132,8 @@ absl::Status FinishGroup(const Group& group, const Reconstructor& reconstructor,
     for (int half = 0; half < 2; ++half) {
       THAW_ASSIGN_OR_RETURN(halves[half], sums_of(2 * volume + half));
     }
-    Reconstruction result = reconstructor.Finish(std::move(halves), group.settings.half_damping);
+    Reconstruction result = reconstructor.Finish(std::move(halves), group.settings.half_damping,
+                                                 group.settings.fills_unmeasured);
     if (!group.settings.keep_halves) result.halves = {};
     skew += Skew(result.map);
     context.Output(VolumeName(group.first_volume + volume), Pack(result));

@@ -39,9 +39,12 @@ struct VolumeSettings {
   int sign = 0;  // 1 if protein is bright in the images, −1 if dark, 0 to judge from the maps.
   bool unit_noise = false;  // Divides each image by its own noise.
   bool keep_halves = false;
-  double half_damping = 0;  // See Reconstructor::Finish.
+  // See Reconstructor::Finish.
+  double half_damping = 0;
+  bool fills_unmeasured = false;
 };
-THAW_FIELDS(VolumeSettings, size, padding, symmetry, sign, unit_noise, keep_halves, half_damping)
+THAW_FIELDS(VolumeSettings, size, padding, symmetry, sign, unit_noise, keep_halves, half_damping,
+            fills)
 
 struct VolumeRequest {
   VolumeSettings settings;

@@ -68,9 +68,11 @@ absl::Status ForkConsensus(const SubspaceOptions& options, const particles::Part
     next.arguments.Set(Named("shard", i), Pack(work.shards[i]));
   for (int half = 0; half < 2; ++half)
     next.arguments.Set(Named("subset", half), Pack(work.subsets[half]));
-  reconstruct::VolumeRequest request = reconstruct::Consensus(
-      set,
-      {.sign = reconstruct::SignOf(options.protein()), .unit_noise = true, .keep_halves = true});
+  reconstruct::VolumeRequest request =
+      reconstruct::Consensus(set, {.sign = reconstruct::SignOf(options.protein()),
+                                   .unit_noise = true,
+                                   .keep_halves = true,
+                                   .fills_unmeasured = true});
   std::vector<int64_t> junk;
   for (const particles::Batch& shard : std::span(work.shards).subspan(work.plan.fitted_shards()))
     junk.insert(junk.end(), shard.row_numbers.begin(), shard.row_numbers.end());

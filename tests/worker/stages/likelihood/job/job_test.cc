@@ -153,7 +153,7 @@ TEST_F(LikelihoodJob, ABareStackRunsWithItsOpticsAsOptions) {
   options.set_integrate_defocus(true);
   options.set_defocus_centre_micrometres(1.7);
   options.set_defocus_width_micrometres(0.3);
-  options.set_effort(2);  // Keeps the test short.
+  options.set_effort(1);  // Keeps the test short.
   set = SyntheticSet({7, 7, 6});
   const io::ParticleTable poses = PosesOf(Must(RunJob(options, {set.Files()})));
   int right_poses = 0;
